@@ -1,0 +1,27 @@
+"""Tidewise spends each CPU-millisecond where it earns most.
+
+The public Python surface is what this module exports. Every subpackage is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tidewise.agent.agent import Agent
+    from tidewise.agent.knob import Knob
+    from tidewise.allocate.solver import Plan, solve
+
+__all__ = ["Agent", "Knob", "Plan", "solve"]
+
+_HOMES = {"Agent": "agent.agent", "Knob": "agent.knob", "Plan": "allocate.solver", "solve": "allocate.solver"}
+
+
+def __getattr__(name: str) -> Any:
+    """Load a name on first use, so that `import tidewise` costs nothing."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tidewise' has no attribute {name!r}")
+    return getattr(import_module(f"tidewise.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

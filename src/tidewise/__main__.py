@@ -1,0 +1,3 @@
+from tidewise.cli import main
+
+main()

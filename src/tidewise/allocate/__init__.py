@@ -1,0 +1,1 @@
+"""Pure optimisation: plans under a budget, and curves of value and cost."""

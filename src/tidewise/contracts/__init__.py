@@ -1,0 +1,1 @@
+"""Versioned formats that one part of Tidewise writes and another reads."""

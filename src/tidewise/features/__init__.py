@@ -1,0 +1,1 @@
+"""The one transform that training and serving share."""

@@ -1,0 +1,1 @@
+"""Traffic replay and HTML reports."""
