@@ -1,0 +1,128 @@
+"""The ASGI adapter."""
+
+import asyncio
+import threading
+import types
+from collections.abc import Awaitable, Callable, Generator, MutableMapping
+from typing import Any
+
+from tidewise.agent import process
+from tidewise.agent.backlog import WATCHED_TURNS, clock_ms, socket_wait_ms, watch_loop
+from tidewise.agent.door import Door
+from tidewise.agent.request import Request
+from tidewise.agent.turnstile import Turnstile
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Message, Receive, Send], Awaitable[None]]
+
+
+class Asgi:
+    def __init__(self, app: App, door: Door) -> None:
+        self.app, self._door = app, door
+        self._thread = threading.local()
+        self._kernel_tells = False  # some sandboxes answer TCP_INFO with zeros
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        door = self._door
+        if scope["type"] == "http" and not door.exempts(
+            scope["path"].removeprefix(scope.get("root_path", ""))
+        ):
+            if request := await self._arrive(scope, receive):
+                try:
+                    return await self._serve(request, scope, receive, send)
+                finally:
+                    door.leave(request)
+        await self.app(scope, receive, send)
+        if scope["type"] == "lifespan":  # a server that ends by signal runs no exit hooks
+            process.upkeep(door.module)
+        return None
+
+    async def _arrive(self, scope: Message, receive: Receive) -> Request | None:
+        module = self._door.module
+        try:
+            seen_ms = clock_ms()
+            if not (turnstile := self._turnstile()):
+                return module.begin(0.0)
+            queued_ms = socket_wait_ms(_connection(receive))
+            self._kernel_tells = self._kernel_tells or bool(queued_ms)
+            if queued_ms is None or not self._kernel_tells:
+                turns = watch_loop(WATCHED_TURNS)
+                queued_ms = turns.wait_ms(seen_ms) if turns else 0.0
+            module.behind += 1
+            try:
+                await turnstile.wait()
+            finally:
+                module.behind -= 1
+            request = module.begin(queued_ms + clock_ms() - seen_ms)
+            if module.log:
+                request.id = dict(scope.get("headers", ())).get(b"x-request-id", b"").decode("latin-1")
+        except Exception:
+            module.fault()
+            return None
+        return request
+
+    def _turnstile(self) -> Turnstile | None:
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:  # trio
+            return None
+        turnstile: Turnstile | None = getattr(self._thread, "turnstile", None)
+        if turnstile is None or turnstile.loop is not loop:
+            turnstile = self._thread.turnstile = Turnstile(loop, self._door.module.target_ms)
+        return turnstile
+
+    async def _serve(self, request: Request, scope: Message, receive: Receive, send: Send) -> None:
+        door = self._door
+
+        async def reply(message: Message) -> None:
+            if not request.shed:  # else it is the framework's error page for the unwinding
+                door.answer(request)
+                await send(message)
+
+        if not request.shed:
+            token = door.module.request.set(request)
+            try:
+                await _timed(self.app(scope, receive, reply), request)
+            except BaseException as error:
+                # Task groups and middleware may wrap `Shed` or replace it, so go by the request's flag.
+                if not request.shed or isinstance(
+                    error, asyncio.CancelledError | KeyboardInterrupt | SystemExit
+                ):
+                    raise
+            finally:
+                door.module.request.reset(token)
+        if request.shed and door.fallback:
+            await door.fallback(scope, receive, send)
+        elif request.shed:
+            headers = [(name.encode(), value.encode()) for name, value in door.headers]
+            await send({"type": "http.response.start", "status": door.status, "headers": headers})
+            await send({"type": "http.response.body", "body": door.body})
+
+
+def _connection(receive: Receive) -> Any:
+    """ASGI does not pass the socket on. Under uvicorn, `receive` is a method of an object that has it."""
+    transport = getattr(getattr(receive, "__self__", None), "transport", None)
+    return transport.get_extra_info("socket") if hasattr(transport, "get_extra_info") else None
+
+
+@types.coroutine
+def _timed(work: Awaitable[None], request: Request) -> Generator[Any, Any, None]:
+    """Await `work`, adding up the time for which it holds the event loop."""
+    steps = work.__await__() if hasattr(work, "__await__") else work
+    resume: Callable[[Any], Any] = steps.send
+    given = None
+    while True:
+        request.resumed_ms = resumed_ms = clock_ms()
+        try:
+            signal = resume(given)
+        except StopIteration:
+            return
+        finally:
+            request.held_ms += clock_ms() - resumed_ms
+            request.resumed_ms = given = None
+        try:
+            resume, given = steps.send, (yield signal)
+        except BaseException as error:
+            resume, given = steps.throw, error

@@ -1,0 +1,113 @@
+"""A knob: a part of the work that a request can buy more or less of."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from itertools import pairwise
+from numbers import Real
+from pathlib import Path
+from typing import Any, Generic, SupportsFloat
+
+from tidewise._errors import InputError
+from tidewise.agent.choice import Choice, Tier
+from tidewise.agent.ledger import Ledger
+from tidewise.agent.module import Module
+from tidewise.agent.valuer import Valuer
+from tidewise.contracts.curves import Curves, label
+
+MAX_TIERS = 256
+PRIOR_TOP = 0.08  # in targets: the guess at the top tier's cost, until the first block ends
+TOP: Any = object()
+
+
+class Knob(Generic[Tier]):
+    """Made by `Agent.knob`."""
+
+    def __init__(
+        self,
+        module: Module,
+        name: str,
+        tiers: Iterable[Tier],
+        gains: Iterable[float] | None,
+        default: Tier,
+        curves: str | os.PathLike[str] | None,
+        costs: Iterable[float] | None,
+        remote: bool,
+    ) -> None:
+        self.name = name
+        self.tiers = tuple(tiers)
+        labels = [_label(tier, place) for place, tier in enumerate(self.tiers)]
+        if not 1 <= len(labels) <= MAX_TIERS or len(set(labels)) < len(labels):
+            raise self._error(f"tiers is {labels}; expected 1 to {MAX_TIERS} different tiers, cheapest first")
+        if default is not TOP and default not in self.tiers:
+            raise self._error(f"default is {default!r}; expected one of the tiers {labels}")
+        self._default = len(labels) - 1 if default is TOP else self.tiers.index(default)
+
+        if gains is None:
+            shares = tuple(math.sqrt(place / len(labels)) for place in range(1, len(labels) + 1))
+        else:
+            shares = self._per_tier("gains", gains)
+            if shares[-1] < shares[0]:
+                raise self._error(f"gains is {list(shares)}, which falls; list the tiers cheapest first")
+        stated_ms = None if costs is None else self._per_tier("costs", costs)
+        if stated_ms and list(stated_ms) != sorted(stated_ms):
+            raise self._error(f"costs is {list(stated_ms)}, which falls; list the tiers cheapest first")
+        fitted = None if curves is None else Curves.load(Path(curves))
+        if fitted and (missing := [each for each in labels if each not in fitted.tiers]):
+            raise self._error(f"{curves} has no tier {missing[0]}; it has {', '.join(fitted.tiers)}")
+
+        shape = _cost_shape(self.tiers)
+        prior_ms = tuple(PRIOR_TOP * module.target_ms * each / shape[-1] for each in shape)
+        self._module = module
+        self._ledger = Ledger(name, labels, prior_ms, stated_ms, remote)
+        columns = [fitted.tiers.index(each) for each in labels] if fitted else []
+        self._valuer = Valuer(module, self._ledger, shares, fitted, columns)
+
+    def choose(
+        self,
+        value: SupportsFloat | None = None,
+        *,
+        values: Iterable[SupportsFloat] | None = None,
+        group: object = None,
+        size: SupportsFloat | None = None,
+        id: object = None,
+    ) -> AbstractContextManager[Tier, None]:
+        """Pick a tier for the work inside the `with` block.
+
+        Say what the request is worth with `value` (scaled by the knob's gains), `values` (one per
+        tier) or `group` (looked up in the knob's curves); with none it counts as average. `size`
+        says that the block's cost grows in proportion to this number. `id` names the request in the
+        decision log.
+        """
+        return Choice(self, (value, values, group, size, id))
+
+    def _per_tier(self, field: str, given: Iterable[float]) -> tuple[float, ...]:
+        try:
+            numbers = tuple(map(float, given))
+        except (TypeError, ValueError):
+            numbers = ()
+        if len(numbers) != len(self.tiers) or not all(0 <= number < math.inf for number in numbers):
+            raise self._error(
+                f"{field} is {given!r}; expected {len(self.tiers)} numbers, zero or more, one per tier"
+            )
+        return numbers
+
+    def _error(self, message: str) -> InputError:
+        return InputError(f"knob {self.name!r}: {message}")
+
+
+def _label(tier: object, place: int) -> str:
+    """A name that is the same in every process, which an object's address is not."""
+    text = label(getattr(tier, "__name__", tier))
+    return str(place) if " at 0x" in text or len(text) > 100 else text
+
+
+def _cost_shape(tiers: Sequence[object]) -> list[float]:
+    """A first guess: tiers that are rising numbers cost in proportion, and others double."""
+    numbers = [float(tier) for tier in tiers if isinstance(tier, Real)]
+    if len(numbers) == len(tiers) and all(
+        0 < low < high < math.inf for low, high in pairwise([*numbers, 2 * numbers[-1]])
+    ):
+        return numbers
+    return [2 ** (place * min(1.0, 8 / len(tiers))) for place in range(len(tiers))]

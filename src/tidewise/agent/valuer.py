@@ -1,0 +1,92 @@
+"""Turning what the caller says about a request into a bid."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from tidewise.agent.ledger import Ledger
+from tidewise.agent.module import Module
+from tidewise.agent.request import Request
+from tidewise.contracts.curves import Curves, group_key
+from tidewise.control.demand import Curve
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+MOST = 1e150  # two such numbers still multiply within float64
+
+
+class Valuer:
+    def __init__(
+        self, module: Module, ledger: Ledger, gains: Curve, curves: Curves | None, columns: Sequence[int]
+    ) -> None:
+        """`columns` are the places of the knob's tiers in `curves`."""
+        self._module, self._ledger = module, ledger
+        self._by = curves.by if curves else ()
+        self._typical = 1.0
+        self._gains = gains
+        self._groups: dict[str, tuple[float, Curve, float]] = {}
+        if curves:
+            self._typical, self._gains = _factored([curves.overall.values[column] for column in columns])
+            usual_cost = sum(curves.overall.costs)
+            for key, curve in curves.groups.items():
+                size = sum(curve.costs) / usual_cost if usual_cost and any(curve.costs) else 1.0
+                self._groups[key] = (*_factored([curve.values[column] for column in columns]), size)
+
+    def bid(
+        self, value: Any, values: Any, group: Any, size: Any, request: Request | None
+    ) -> tuple[float, Curve, float]:
+        """Returns (worth, gains, size). What is missing or bad is taken as average."""
+        ledger, gains = self._ledger, self._gains
+        worth: float | None = None
+        usual_size = ledger.mean_size
+        if group is not None and self._groups:
+            try:
+                worth, gains, usual_size = self._groups[group_key(self._by, group)]
+                usual_size *= ledger.mean_size
+            except (LookupError, TypeError, ValueError, OverflowError):
+                self._module.faults["unknown_group"] += 1
+                worth = self._typical
+        if values is not None:
+            try:
+                numbers = [float(each) for each in values]
+            except (TypeError, ValueError, OverflowError):
+                numbers = []
+            if len(numbers) == len(gains) and all(0 <= each < MOST for each in numbers):
+                worth, gains = _factored(numbers)
+                ledger.note_worth(worth)
+            else:
+                self._module.faults["bad_value"] += 1
+        elif value is not None and (stated := self._number(value)) is not None:
+            worth = stated
+            ledger.note_worth(stated)
+            if request is not None:
+                request.worth = stated
+        if worth is None:
+            if request is not None and request.worth is not None:
+                worth = request.worth
+            else:
+                worth = self._typical if ledger.mean_worth is None else ledger.mean_worth
+        if size is not None and (stated := self._number(size)):
+            ledger.note_size(stated)
+            return worth, gains, stated
+        return worth, gains, usual_size
+
+    def _number(self, given: Any) -> float | None:
+        try:
+            number = float(given)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if 0 <= number < MOST:
+            return number
+        self._module.faults["bad_value"] += 1
+        return None
+
+
+def _factored(values: list[float]) -> tuple[float, Curve]:
+    """Split values into the best of them, and each as a share of it."""
+    best = max(values)
+    if best > 0:
+        return best, tuple([value / best for value in values])
+    return 1.0, tuple(values)

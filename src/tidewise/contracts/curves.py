@@ -1,0 +1,77 @@
+"""The curves file: value and cost per tier for each group of requests."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
+
+from tidewise.contracts.stored import read_json
+
+MAX_GROUPS = 1_000_000
+MAX_BYTES = 512 * 2**20
+
+
+class Curve(BaseModel, frozen=True):
+    values: tuple[FiniteFloat, ...]
+    costs: tuple[Annotated[FiniteFloat, Field(ge=0)], ...]
+
+
+class Feature(BaseModel, frozen=True):
+    name: str
+    edges: tuple[FiniteFloat, ...] | None = None
+    """For a number, where its bins meet; a value on an edge belongs to the bin above."""
+
+
+class Curves(BaseModel, frozen=True):
+    format: Literal["tidewise.curves"] = "tidewise.curves"
+    version: Literal[1] = 1
+    tiers: tuple[str, ...] = Field(min_length=1)
+    by: tuple[Feature, ...]
+    overall: Curve
+    groups: dict[str, Curve] = Field(max_length=MAX_GROUPS)
+    """Keyed by `group_key`."""
+
+    @model_validator(mode="after")
+    def _one_entry_per_tier(self) -> Self:
+        for key, curve in (("overall", self.overall), *self.groups.items()):
+            if not len(curve.values) == len(curve.costs) == len(self.tiers):
+                raise ValueError(f"the curve for {key!r} does not have one value and one cost per tier")
+        return self
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return read_json(cls, path, MAX_BYTES)
+
+
+def group_key(by: Sequence[Feature], group: object) -> str:
+    """The key for one value, a tuple in the order of `by`, or a mapping by name. Raises if one is missing."""
+    if len(by) == 1 and not isinstance(group, Mapping | tuple):
+        return _part(by[0], group)
+    if isinstance(group, Mapping):
+        named = {str(name).casefold(): value for name, value in group.items()}
+        return "\t".join(_part(feature, named[feature.name]) for feature in by)
+    if not isinstance(group, tuple):
+        raise TypeError(f"expected a tuple or mapping of {len(by)} features")
+    return "\t".join(_part(feature, value) for feature, value in zip(by, group, strict=True))
+
+
+def _part(feature: Feature, value: object) -> str:
+    if feature.edges is None:
+        return label(value)
+    number = float(value)  # type: ignore[arg-type]
+    return str(bisect_right(feature.edges, number)) if number == number else ""
+
+
+def label(value: object) -> str:
+    """One spelling for a tier or a group, whether Python, a spreadsheet or a data frame wrote it."""
+    text = str(value).strip()
+    if (
+        text.endswith("0")
+        and ("." in text or "," in text)
+        and (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text))
+    ):
+        return whole[1]
+    return text.lower() if text in ("True", "False", "TRUE", "FALSE") else text

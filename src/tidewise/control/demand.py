@@ -1,0 +1,80 @@
+"""What recent requests would spend at each price, and so the price for any level of spending.
+
+The feedback laws steer spending, which is a pure ratio. This is the one place where it becomes a
+price, which is why no law needs to know the unit of value.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
+
+Curve = Sequence[float]
+Bid = tuple[float, Curve, float, Curve]
+"""(worth, gains, size, costs): a tier earns `worth * gains[tier]` and costs `size * costs[tier]`."""
+
+
+def best_tier(worth: float, gains: Curve, price: float, costs: Curve, count: int) -> int:
+    """Of the first `count` tiers, the one with the highest `value - price * cost`; the dearer on a tie."""
+    best, most = 0, -math.inf
+    for tier in range(count):
+        surplus = worth * gains[tier] - price * costs[tier]
+        if surplus >= most:
+            best, most = tier, surplus
+    return best
+
+
+def steps(gains: Curve, costs: Curve) -> list[tuple[float, float]]:
+    """The (gain per cost, extra cost) of each step up the concave hull. Costs must not fall."""
+    hull: list[tuple[float, float]] = []
+    for cost, gain in zip(costs, gains, strict=True):
+        if hull and gain <= hull[-1][1]:
+            continue
+        if hull and cost == hull[-1][0]:
+            hull.pop()
+        while len(hull) > 1:
+            (cost0, gain0), (cost1, gain1) = hull[-2:]
+            if (gain1 - gain0) * (cost - cost1) > (gain - gain1) * (cost1 - cost0):
+                break
+            hull.pop()
+        hull.append((cost, gain))
+    return [
+        ((gain1 - gain0) / (cost1 - cost0), cost1 - cost0)
+        for (cost0, gain0), (cost1, gain1) in pairwise(hull)
+    ]
+
+
+class Demand:
+    def __init__(self, bids: Iterable[Bid]) -> None:
+        hulls: dict[tuple[Curve, Curve], list[tuple[float, float]]] = {}
+        offers: list[tuple[float, float]] = []
+        least = most = 0.0
+        for worth, gains, size, costs in bids:
+            if (hull := hulls.get((gains, costs))) is None:
+                hull = hulls[gains, costs] = steps(gains, costs)
+            offers += [(worth * slope / size, size * extra) for slope, extra in hull]
+            least += size * costs[0]
+            most += size * costs[-1]
+        offers.sort(reverse=True)
+        self._prices = [price for price, _ in offers]
+        self._shares = (
+            [spent / most for spent in accumulate((extra for _, extra in offers), initial=least)]
+            if most
+            else [1.0]
+        )
+
+    @property
+    def least_share(self) -> float:
+        """What the lowest tiers cost, as a share of what the top tiers cost."""
+        return self._shares[0]
+
+    def price(self, share: float) -> float:
+        """The price at which the bids spend no more than `share` of what their top tiers cost."""
+        if share >= 1 or not self._prices:
+            return 0.0
+        bought = bisect_right(self._shares, share) - 1
+        if bought <= 0:
+            return 2 * self._prices[0] or 1e-200  # clear of the keenest bid seen
+        # A price above zero, however small, stops requests from buying what earns them nothing.
+        refused = self._prices[bought] if bought < len(self._prices) else 0.0
+        return refused * (1 + 1e-9) or 1e-6 * min((price for price in self._prices if price), default=1.0)

@@ -1,0 +1,25 @@
+"""Telling an overload that the lowest tiers cannot absorb from a burst or a pause, which they can."""
+
+SPAN = 0.2  # in targets of arrivals; a burst that arrives at once never completes a span
+SPANS = 2  # a pause grows the backlog in one span only
+URGENT = 0.6  # in targets; under this backlog there is still time to wait and see
+DRAINING = 0.05  # a backlog that falls by less than this share of a span is standing
+
+
+class Overload:
+    def __init__(self, target_ms: float) -> None:
+        self._target_ms = target_ms
+        self._arrived_ms = self._backlog_ms = self._optional_ms = 0.0
+        self._growing = 0
+
+    def step(self, now_ms: float, backlog_ms: float, optional_ms: float) -> bool:
+        """Would the backlog stand or grow even without `optional_ms`, the work done above the lowest tiers?"""
+        self._optional_ms += optional_ms
+        arrived_ms = now_ms - backlog_ms  # when the requests now being served came in
+        span_ms = arrived_ms - self._arrived_ms
+        if span_ms >= SPAN * self._target_ms:
+            growth_ms = backlog_ms - self._backlog_ms - self._optional_ms
+            standing = backlog_ms > SPAN * self._target_ms and growth_ms > -DRAINING * span_ms
+            self._growing = self._growing + 1 if standing else 0
+            self._arrived_ms, self._backlog_ms, self._optional_ms = arrived_ms, backlog_ms, 0.0
+        return self._growing >= SPANS and backlog_ms > URGENT * self._target_ms

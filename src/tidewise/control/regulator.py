@@ -1,0 +1,63 @@
+"""A module's price, and the share of requests that it admits, from the backlog that it sees."""
+
+import math
+from typing import NamedTuple
+
+from tidewise.control.demand import Demand
+from tidewise.control.overload import Overload
+from tidewise.control.throttle import Throttle
+
+# The backlog is held at this share of the time that a request has to spare: enough that the CPU never
+# idles in a surge, and some four standard deviations of the queue's noise short of the deadline.
+SETPOINT = 0.3
+LEAST_ROOM = 0.3  # in targets; a service whose own waits use up its target still gets a setpoint
+LEAST_SHARE = 1e-4  # bounds the climb back, and so the time to recover
+LEAST_ADMITTED = 0.02
+
+
+class Observation(NamedTuple):
+    """What happened since the last step. Costs are summed over the choices made, per unit of parallelism."""
+
+    backlog_ms: float
+    unavoidable_ms: float = 0.0  # what a request spends on waits that no tier changes
+    spent_ms: float = 0.0
+    least_ms: float = 0.0  # had all taken their lowest tier
+    most_ms: float = 0.0  # had all taken their top tier
+
+
+class Regulator:
+    def __init__(self, target_ms: float, may_shed: bool) -> None:
+        self._target_ms, self._may_shed = target_ms, may_shed
+        self._spending = Throttle(target_ms)
+        self._admission = Throttle(target_ms)
+        self._overload = Overload(target_ms)
+        self._stepped_ms: float | None = None
+        self.demand = Demand([])
+        self.price = 0.0
+        self.shedding = False
+
+    @property
+    def admitted(self) -> float:
+        return self._admission.share if self.shedding else 1.0
+
+    def at_rest(self, backlog_ms: float) -> bool:
+        """The next step leaves the price at zero whatever the demand, so that need not be brought up to date."""
+        return self._spending.released and backlog_ms < SETPOINT * LEAST_ROOM * self._target_ms
+
+    def step(self, now_ms: float, seen: Observation) -> None:
+        if not all(map(math.isfinite, seen)):
+            return
+        elapsed_ms = 0.0 if self._stepped_ms is None else max(0.0, now_ms - self._stepped_ms)
+        self._stepped_ms = now_ms
+        setpoint_ms = SETPOINT * max(self._target_ms - seen.unavoidable_ms, LEAST_ROOM * self._target_ms)
+        least = max(self.demand.least_share, LEAST_SHARE)
+        used = seen.spent_ms / seen.most_ms if seen.most_ms else None
+        self._spending.step(elapsed_ms, seen.backlog_ms, setpoint_ms, least, used)
+
+        overloaded = self._overload.step(now_ms, seen.backlog_ms, seen.spent_ms - seen.least_ms)
+        if self._may_shed and overloaded and used is not None:
+            self.shedding = True
+        if self.shedding:
+            self._admission.step(elapsed_ms, seen.backlog_ms, setpoint_ms, LEAST_ADMITTED, None)
+            self.shedding = not self._admission.released
+        self.price = self.demand.price(0.0 if self.shedding else self._spending.share)
