@@ -1,11 +1,13 @@
 """How long a request waited before the application saw it. Timing the handler shows none of this."""
 
 import asyncio
+import os
 import socket
 import struct
 import sys
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +15,7 @@ _LAST_DATA_RECV = struct.Struct("52xI")  # tcpi_last_data_recv in Linux's struct
 _CLOCK_MONOTONIC_COARSE = 6  # ticks with the kernel's timer, as that field does
 _TICK_MS = 1000 * time.clock_getres(_CLOCK_MONOTONIC_COARSE) if sys.platform == "linux" else 0.0
 
+DESCRIPTORS = 4096
 LONG_TURN_MS = 0.5
 WATCHED_TURNS = 3  # from readable socket to running handler, asyncio takes up to this many turns
 
@@ -31,6 +34,21 @@ def socket_wait_ms(connection: Any) -> float | None:
         return max(0.0, float(_LAST_DATA_RECV.unpack(info)[0]) - _TICK_MS / 2)
     except (OSError, struct.error):  # not TCP, or closed already
         return None
+
+
+def reserve_descriptors() -> None:
+    """Grow the table of open files now, by opening one high number and closing it again.
+
+    In a process with threads, Linux stalls for 10 to 20 ms each time that table doubles. Left to itself it
+    does so several times in the first moments of a surge, as the new connections arrive.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError), open(os.devnull, "rb") as file:
+            os.close(
+                fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, min(DESCRIPTORS, os.sysconf("SC_OPEN_MAX")) - 1)
+            )
 
 
 class Turns:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from tidewise.agent.module import LONGEST_SAMPLE
 from tidewise.agent.request import Request, Shed
 from tidewise.agent.stopwatch import Reading, Stopwatch
-from tidewise.control.deadline import MARGIN, cap_ms
+from tidewise.control.deadline import cap_ms
 from tidewise.control.demand import best_tier
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ CHEAP_MS, CHEAP_EVERY = (
     0.2,
     31,
 )  # reading the CPU clocks takes some 5 microseconds, so cheap blocks are sampled
+MOST_STRETCH = 4.0  # blocks that share a core slow each other down, though a pool of threads bounds that
+ADMISSION_MARGIN = 0.15  # in targets; while shedding, a near miss should make way for a sure thing
 CALM = 0.1  # in targets: the backlog under which a tier that seemed too slow may be tried again
 
 
@@ -95,6 +97,8 @@ class Choice(Generic[Tier]):
         known = ledger.learned is None or ledger.learned.known
         behind = module.behind if known and not ledger.remote else 0
         most_ms = cap_ms(module.target_ms, left_ms, backlog_ms, behind, size * times_ms[0])
+        if others and ledger.holds:
+            most_ms /= min(1 + module.in_parallel(request), MOST_STRETCH)
         self._retry_ms = 0.0
         if size * times_ms[-1] > most_ms and (known or backlog_ms > CALM * module.target_ms):
             count = max(1, bisect_right(times_ms, most_ms / size))
@@ -140,7 +144,10 @@ class Choice(Generic[Tier]):
         module.stakes.append(stake)
         if not module.regulator.shedding or module.shadow:
             return
-        if stake < module.least_stake or spare_ms < MARGIN * module.target_ms < spare_ms + backlog_ms:
+        if (
+            stake < module.least_stake
+            or spare_ms < ADMISSION_MARGIN * module.target_ms < spare_ms + backlog_ms
+        ):
             request.shed = True
             raise Shed
 

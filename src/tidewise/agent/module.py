@@ -20,6 +20,7 @@ from tidewise.agent.stopwatch import Meter
 from tidewise.control.deadline import HANDLING_MS
 from tidewise.control.demand import Demand
 from tidewise.control.regulator import Observation, Regulator
+from tidewise.control.waits import Waits
 
 # In targets:
 STEP = 0.1
@@ -64,6 +65,7 @@ class Module:
         self.outcomes: Counter[str] = Counter()
         self.faults: Counter[str] = Counter()
         self._stepping = Lock()
+        self._replies = Waits()  # from a request's last block to its reply
         self._queued_ms, self._arrivals, self._mean_queued_ms = 0.0, 0, 0.0
         self._stepped: tuple[float, float] | None = None  # (wall ms, CPU ms)
         self._cores = 0.0
@@ -93,6 +95,8 @@ class Module:
         for ledger in self.ledgers:
             if ledger in request.tails:
                 ledger.note_tail(min(now_ms - request.tails[ledger], LONGEST_SAMPLE * self.target_ms))
+        if request.tails:
+            self._replies.add(min(now_ms - max(request.tails.values()), LONGEST_SAMPLE * self.target_ms))
         return latency_ms
 
     def open_blocks(self) -> int:
@@ -110,6 +114,11 @@ class Module:
         return (
             CROWDING * max(0.0, work_ms - (sum(request.open.values()) if request else 0.0)) / self.parallelism
         )
+
+    def in_parallel(self, request: Request | None) -> float:
+        """How many blocks of other requests are under way, for each that can run at once."""
+        blocks = sum(len(each.open) for each in self.ledgers if each.holds)
+        return max(0, blocks - (len(request.open) if request else 0)) / self.parallelism
 
     def fault(self) -> None:
         """Count the exception being handled, which is the agent's own. Only the first few are logged."""
@@ -167,6 +176,8 @@ class Module:
             self._mean_queued_ms = self._queued_ms / self._arrivals
         elif not self.behind:
             self._mean_queued_ms = 0.0
+        measured = any(each.holds for each in self.ledgers) and self._arrivals
+        waiting_ms = self.behind * self.least_ms / self._arrivals / self.parallelism if measured else 0.0
         self._queued_ms, self._arrivals = 0.0, 0
         inside_ms = max(
             (each.waits.backlog_ms(self.busy, bool(each.open)) for each in self.ledgers), default=0.0
@@ -175,13 +186,16 @@ class Module:
             self.open_blocks() > 1
         ):  # waits are known only once they are over, and work under way shows them ahead
             inside_ms = max(inside_ms, self.ahead_ms(None) / CROWDING)
+        inside_ms += self._replies.backlog_ms(self.busy, in_use=False)
         change_ms = self._mean_queued_ms + inside_ms - self.backlog_ms
         self.backlog_ms += change_ms * -math.expm1(-elapsed / BACKLOG_SMOOTHING)
 
         unavoidable_ms = max((each.waits.baseline_ms + each.tail_ms for each in self.ledgers), default=0.0)
-        work_ms = [total / self.parallelism for total in (self.spent_ms, self.least_ms, self.most_ms)]
+        spent_ms, least_ms, most_ms = (
+            ms / self.parallelism for ms in (self.spent_ms, self.least_ms, self.most_ms)
+        )
         self.spent_ms = self.least_ms = self.most_ms = 0.0
-        return Observation(self.backlog_ms, unavoidable_ms, *work_ms)
+        return Observation(self.backlog_ms, unavoidable_ms, spent_ms, least_ms, most_ms, waiting_ms)
 
     def _read_demand(self, now_ms: float) -> None:
         """Each knob's bids are weighed by how often it is chosen, which their number alone does not say."""

@@ -7,6 +7,7 @@ from threading import Thread
 
 from prometheus_client import REGISTRY
 
+from tidewise.agent.backlog import reserve_descriptors
 from tidewise.agent.metrics import Metrics, forget_dead_workers, shared_folder
 from tidewise.agent.module import Module
 
@@ -19,6 +20,7 @@ REGISTRY.register(metrics)
 
 def adopt(module: Module) -> None:
     _modules.add(module)
+    reserve_descriptors()
     if module.log:
         weakref.finalize(module, module.log.flush)  # runs at exit too
     if module.log or shared_folder():
@@ -53,6 +55,8 @@ def _start_afresh() -> None:
     metrics.lock.release()
     for module in _modules:
         module.reset()
+    if _modules:
+        reserve_descriptors()
 
 
 if hasattr(os, "register_at_fork"):

@@ -47,7 +47,8 @@ class Stopwatch:
         process_ms = max(ended_ms - self._process_ms, thread_ms, 1e-6)
         piece_ms, self._meter.cut_ms = max(0.0, ended_ms - self._meter.cut_ms), ended_ms
         if not self._turns:
-            own_ms, whole_ms = thread_ms, process_ms
+            # A thread that did most of the work did not hand any on; the rest is the server's.
+            own_ms, whole_ms = thread_ms, thread_ms if 2 * thread_ms > process_ms else process_ms
         elif request and self._held_ms is not None and (held_ms := request.holding_ms(now_ms)) is not None:
             own_ms = min(held_ms - self._held_ms, thread_ms)
             whole_ms = own_ms + process_ms - thread_ms

@@ -3,6 +3,7 @@
 SPAN = 0.2  # in targets of arrivals; a burst that arrives at once never completes a span
 SPANS = 2  # a pause grows the backlog in one span only
 URGENT = 0.6  # in targets; under this backlog there is still time to wait and see
+SWAMPED = 0.5  # in targets; with this much of the lowest tiers' work in plain sight, there is no need to wait and see
 DRAINING = 0.05  # a backlog that falls by less than this share of a span is standing
 
 
@@ -12,8 +13,11 @@ class Overload:
         self._arrived_ms = self._backlog_ms = self._optional_ms = 0.0
         self._growing = 0
 
-    def step(self, now_ms: float, backlog_ms: float, optional_ms: float) -> bool:
-        """Would the backlog stand or grow even without `optional_ms`, the work done above the lowest tiers?"""
+    def step(self, now_ms: float, backlog_ms: float, optional_ms: float, waiting_ms: float) -> bool:
+        """Would the backlog stand or grow even without `optional_ms`, the work done above the lowest tiers?
+
+        `waiting_ms` is what the requests known to be waiting would cost at their lowest tiers.
+        """
         self._optional_ms += optional_ms
         arrived_ms = now_ms - backlog_ms  # when the requests now being served came in
         span_ms = arrived_ms - self._arrived_ms
@@ -22,4 +26,6 @@ class Overload:
             standing = backlog_ms > SPAN * self._target_ms and growth_ms > -DRAINING * span_ms
             self._growing = self._growing + 1 if standing else 0
             self._arrived_ms, self._backlog_ms, self._optional_ms = arrived_ms, backlog_ms, 0.0
+        if waiting_ms > SWAMPED * self._target_ms and backlog_ms + waiting_ms > self._target_ms:
+            return True
         return self._growing >= SPANS and backlog_ms > URGENT * self._target_ms

@@ -23,6 +23,7 @@ class Observation(NamedTuple):
     spent_ms: float = 0.0
     least_ms: float = 0.0  # had all taken their lowest tier
     most_ms: float = 0.0  # had all taken their top tier
+    waiting_ms: float = 0.0  # the lowest tiers of the requests that are known to be waiting
 
 
 class Regulator:
@@ -54,7 +55,9 @@ class Regulator:
         used = seen.spent_ms / seen.most_ms if seen.most_ms else None
         self._spending.step(elapsed_ms, seen.backlog_ms, setpoint_ms, least, used)
 
-        overloaded = self._overload.step(now_ms, seen.backlog_ms, seen.spent_ms - seen.least_ms)
+        overloaded = self._overload.step(
+            now_ms, seen.backlog_ms, seen.spent_ms - seen.least_ms, seen.waiting_ms
+        )
         if self._may_shed and overloaded and used is not None:
             self.shedding = True
         if self.shedding:

@@ -1,0 +1,64 @@
+"""One replay against the workload, with the service on one core and the client on another."""
+
+import json
+import os
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks import workload
+from tidewise.lab.replay import replay
+from tidewise.lab.run import Run
+from tidewise.lab.schedule import from_steps
+from tidewise.lab.servers import free_port, running
+
+TARGET_MS = 100
+CORES = sorted(os.sched_getaffinity(0))
+
+
+@dataclass
+class Trial:
+    run: Run
+    values: np.ndarray
+    gains: np.ndarray  # what share of its value each request's tiers earn; 0 without a reply
+
+    @property
+    def on_time(self):
+        return self.run.on_time(TARGET_MS)
+
+    @property
+    def earned(self):
+        return self.values * self.gains * self.on_time
+
+
+@contextmanager
+def service(top_ms=8.0, server="uvicorn --loop asyncio --http httptools", **config):
+    config["top_ms"] = top_ms
+    port = free_port()
+    if server.startswith("uvicorn"):
+        tail = f"--factory benchmarks.workload:asgi --port {port} --lifespan off --log-level warning"
+    else:
+        tail = f"benchmarks.workload:wsgi() --bind 127.0.0.1:{port} --log-level warning"
+    command = [sys.executable, "-m", *server.split(), *tail.split()]
+    os.sched_setaffinity(0, CORES[:1])
+    try:
+        with running(command, port, {"WORKLOAD": json.dumps(config)}) as url:
+            os.sched_setaffinity(0, CORES[-1:])
+            yield url
+    finally:
+        os.sched_setaffinity(0, CORES)
+
+
+def load(url, steps, seed=0, unit=1.0):
+    planned_s = from_steps(steps, seed)
+    values = unit * np.random.default_rng(seed + 1).lognormal(0, 1.2, len(planned_s))
+    gains, gain_of = np.zeros(len(planned_s)), dict(zip(workload.TIERS, workload.GAINS, strict=True))
+
+    def on_reply(index, body):
+        depths = json.loads(body)
+        gains[index] = sum(gain_of[depth] for depth in depths) / len(depths)
+
+    run = replay(lambda index: f"{url}/?value={values[index]:.6g}".replace("+", ""), planned_s, 2.0, on_reply)
+    return Trial(run, values, gains)

@@ -1,0 +1,110 @@
+"""Fitting value and cost per tier for each group of requests.
+
+A group's curve starts as its own level times the shape that all share, and moves toward what the
+group itself showed as far as the evidence outweighs the noise (empirical Bayes).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidewise.allocate.problem import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One entry per observation of a request at a tier."""
+
+    requests: Ints
+    groups: Ints
+    tiers: Ints  # cheapest first
+    values: Floats
+    costs: Floats
+    weights: (
+        Floats  # one over the chance of being observed; it undoes the agent's taste for valuable requests
+    )
+    paired: bool  # every request was scored at every tier
+
+
+@dataclass(frozen=True)
+class Fit:
+    values: Floats  # (groups, tiers)
+    costs: Floats
+    overall_values: Floats  # (tiers,)
+    overall_costs: Floats
+    samples: Floats  # effective, per tier
+
+
+def fit_curves(evidence: Evidence) -> Fit:
+    overall_values, values = _estimate(evidence, evidence.values)
+    overall_costs, costs = _estimate(evidence, evidence.costs)
+    tiers, weights = evidence.tiers, evidence.weights
+    samples = np.bincount(tiers, weights) ** 2 / np.bincount(tiers, weights**2)
+    return Fit(values, np.maximum(costs, 0), overall_values, overall_costs, samples)
+
+
+def _estimate(evidence: Evidence, observed: Floats) -> tuple[Floats, Floats]:
+    groups, tiers, weights = evidence.groups, evidence.tiers, evidence.weights
+    shape = np.bincount(tiers, weights * observed) / np.bincount(tiers, weights)
+    size = int(groups.max()) + 1, len(shape)
+    if not shape.any():
+        return shape, np.zeros(size)
+    levels = _levels(evidence, observed, shape)
+    if not evidence.paired:
+        # Which groups happened to explore a tier is noise. Measure each outcome against its group's level.
+        expected = np.bincount(tiers, weights * levels[groups]) / np.bincount(tiers, weights)
+        usual = np.average(levels[groups], weights=weights)
+        shape = np.divide(shape * usual, expected, out=shape, where=expected > 0)
+    prior = np.outer(levels, shape)
+    residuals = observed - prior[groups, tiers]
+    if evidence.paired:
+        # What a request has in common across its tiers is no noise in the curve's shape.
+        requests = evidence.requests
+        own = (np.bincount(requests, residuals) / np.bincount(requests))[requests]
+        residuals += (np.bincount(groups, own) / np.bincount(groups))[groups] - own
+
+    cells = groups * len(shape) + tiers
+    total = np.bincount(cells, weights, prior.size)
+    seen = total > 0
+    means = np.divide(
+        np.bincount(cells, weights * residuals, prior.size), total, out=np.zeros(prior.size), where=seen
+    )
+    samples = np.divide(
+        total**2, np.bincount(cells, weights**2, prior.size), out=np.zeros(prior.size), where=seen
+    )
+    scales = np.repeat(np.maximum(levels, 0.1 * levels.mean()), len(shape)) ** 2  # noise grows with the level
+    squares = float(((residuals - means[cells]) ** 2 / scales[cells]).sum())
+    repeats = len(cells) - int(seen.sum())
+    if repeats:
+        trust = np.zeros(prior.size)
+        trust[seen] = _trust(means[seen] ** 2 / scales[seen], squares / repeats / samples[seen])
+    else:  # with no repeats, scores are taken at their word and outcomes are not
+        trust = np.full(prior.size, float(evidence.paired))
+    return shape, prior + (trust * means).reshape(size)
+
+
+def _levels(evidence: Evidence, observed: Floats, shape: Floats) -> Floats:
+    """Each group's multiple of the shared shape. Scores are expectations already; outcomes are shrunk."""
+    groups, expected = evidence.groups, np.abs(shape)[evidence.tiers]
+    exposure = np.bincount(groups, expected)
+    levels = np.divide(
+        np.bincount(groups, np.abs(observed)), exposure, out=np.ones(len(exposure)), where=exposure > 0
+    )
+    if evidence.paired:
+        return levels
+    if len(groups) == len(levels):
+        return np.ones(len(levels))
+    usual = float(np.abs(observed).sum() / expected.sum())
+    # A group with a few empty outcomes looks noiseless, so noise is pooled, in proportion to the level.
+    noise = ((np.abs(observed) - levels[groups] * expected) ** 2).sum() / (len(groups) - len(levels))
+    variances = noise * np.bincount(groups) / np.maximum(exposure, 1e-150) ** 2
+    return usual + (levels - usual) * _trust((levels - usual) ** 2, variances)
+
+
+def _trust(squares: Floats, variances: Floats) -> Floats:
+    """The share of each observed deviation that is signal, given its square and its noise."""
+    if not variances.any():
+        return np.ones(len(squares))
+    precision = 1 / (variances + np.median(variances) + 1e-300)
+    signal = max(0.0, float(np.average(squares - variances, weights=precision / precision.max())))
+    return np.divide(signal, signal + variances, out=np.ones(len(squares)), where=variances > 0)

@@ -1,0 +1,25 @@
+"""The `tidewise` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from tidewise._errors import InputError
+from tidewise.cli import curves, demo, plan, replay, serve
+
+app = typer.Typer(
+    help="Spend each CPU-millisecond where it earns most.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, curves.curves, plan.plan, replay.replay, serve.serve):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="tidewise")
+    except (InputError, OSError) as error:
+        print(f"tidewise: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

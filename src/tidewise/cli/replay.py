@@ -1,0 +1,91 @@
+import json
+import math
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlencode, urlsplit
+
+from typer import Argument, Option
+
+from tidewise._errors import InputError
+from tidewise.cli.terminal import keep_inputs, needing, notes, progress, show
+
+STEP = "60:4,600:8,60:4"
+SLIP = 0.1  # of the target
+
+
+def replay(
+    url: Annotated[str, Argument(help="Where to send GET requests.")],
+    step: Annotated[
+        str | None, Option(help="RATE:SECONDS pairs of Poisson arrivals.", show_default=STEP)
+    ] = None,
+    trace: Annotated[Path | None, Option(help="A table of arrival times, or of times and counts.")] = None,
+    speed: Annotated[float, Option(help="Play the trace this many times as fast.")] = 1.0,
+    scale: Annotated[float, Option(help="Send this many requests for each in the trace.")] = 1.0,
+    start: Annotated[float, Option(min=0, help="Skip this many seconds of the trace.")] = 0.0,
+    seconds: Annotated[float | None, Option(min=0, help="Stop playing the trace after this long.")] = None,
+    params: Annotated[
+        Path | None, Option(help="A table whose rows, in turn, are the requests' queries.")
+    ] = None,
+    target_ms: Annotated[float, Option(min=0.001, help="A reply within this time is on time.")] = 100.0,
+    timeout: Annotated[
+        float, Option(min=0.001, max=3600, help="Give a request up after this many seconds.")
+    ] = 5.0,
+    seed: Annotated[int, Option(min=0)] = 0,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    report: Annotated[Path | None, Option(help="Draw traffic and latency in this HTML file.")] = None,
+) -> None:
+    """Send open-loop load, and count latency from each request's planned time."""
+    from tidewise.lab import schedule
+    from tidewise.lab.run import Run
+    from tidewise.lab.run_report import outcome_grid, write_run_report
+    from tidewise.tables.trace import read_parameters, read_trace
+
+    with needing("serve"):
+        from tidewise.lab.replay import replay as send
+
+    _check_url(url)
+    keep_inputs(report, trace, params)
+    if trace and step:
+        raise InputError("give --step or --trace, not both")
+    if trace:
+        length_s = math.inf if seconds is None else seconds
+        planned_s = schedule.from_trace(read_trace(trace), speed, scale, start, length_s, seed)
+    elif (speed, scale, start, seconds) != (1, 1, 0, None):
+        raise InputError(
+            "--speed, --scale, --start and --seconds need --trace; a --step states its own rates and times"
+        )
+    else:
+        planned_s = schedule.from_steps(schedule.parse_steps(step or STEP), seed)
+    joint = "&" if "?" in url else "?"
+    urls = [url + joint + urlencode(row) for row in read_parameters(params)] if params else [url]
+
+    notes.print(f"Sending {len(planned_s):,} requests over {planned_s[-1]:,.0f} s")
+    with progress() as bar:
+        task = bar.add_task("Replaying", total=planned_s[-1])
+
+        def advance(_: Run, sent: int) -> None:
+            bar.update(task, completed=planned_s[sent], refresh=True)
+
+        run = send(lambda index: urls[index % len(urls)], planned_s, timeout, on_progress=advance)
+    if not run.status.any():
+        raise ConnectionError(f"{url} answered no request; is the service up?")
+    summary = run.summary(target_ms)
+    if (slip_ms := summary["slip_p99_ms"] or 0) > SLIP * target_ms:
+        notes.print(f"The client fell {slip_ms:.0f} ms behind its schedule (p99), which counts as latency.")
+    if report:
+        write_run_report(report, url, run, target_ms, 1000 * timeout)
+        notes.print(f"Wrote {report}")
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        show(outcome_grid(run, target_ms))
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        good = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        good = False
+    if not good:
+        raise InputError(f"URL is {url!r}; expected one such as http://127.0.0.1:8000/rank")

@@ -1,0 +1,64 @@
+"""What the commands share: results on standard output, the rest on standard error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from tidewise._errors import InputError
+
+if TYPE_CHECKING:
+    from tidewise.lab.report import Grid
+
+results = Console(markup=False, highlight=False, emoji=False)
+notes = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Text from a user's file must not steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def say(text: str) -> None:
+    results.print(printable(text), soft_wrap=True)
+
+
+def show(grid: Grid) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for place, name in enumerate(grid.header):
+        table.add_column(name, justify="right" if place else "left", overflow="fold")
+    for row in grid.rows:
+        table.add_row(*map(printable, row))
+    results.print(table)
+
+
+def progress() -> Progress:
+    """Redrawn only when asked, since a drawing thread would disturb a replay."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()
+    return Progress(
+        *columns, console=notes, auto_refresh=False, transient=True, disable=not notes.is_terminal
+    )
+
+
+def keep_inputs(output: Path | None, *inputs: Path | None) -> None:
+    if output and any(each and output.resolve() == each.resolve() for each in inputs):
+        raise InputError(f"{output} is an input, and writing it would lose it; name another file")
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        notes.print(
+            f"tidewise: this needs {error.name}, from the {extra!r} extra: pip install 'tidewise[{extra}]'"
+        )
+        raise typer.Exit(1) from error

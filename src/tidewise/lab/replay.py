@@ -1,0 +1,92 @@
+"""Open-loop load: requests leave on schedule, whatever became of those before them."""
+
+import asyncio
+import gc
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import aiohttp
+import numpy as np
+
+from tidewise.agent.backlog import reserve_descriptors
+from tidewise.allocate.problem import Floats
+from tidewise.lab.run import Run
+
+MAX_CONNECTIONS = 10_000  # past this, requests wait in the client, and their latency counts that
+MAX_BODY = 2**20  # bytes kept of a reply
+CATCH_UP = 32  # a client that is behind starts this many requests before it reads replies again
+PROGRESS_S = 0.25
+
+
+def replay(
+    url_of: Callable[[int], str],
+    planned_s: Floats,
+    timeout_s: float,
+    on_reply: Callable[[int, bytes], None] | None = None,
+    on_progress: Callable[[Run, int], None] | None = None,
+) -> Run:
+    """GET `url_of(i)` at `planned_s[i]`. `on_reply` gets each 2xx body; `on_progress` the number sent so far."""
+    count = len(planned_s)
+    run = Run(planned_s, np.full(count, np.nan), np.zeros(count, np.int16), np.zeros(count))
+    connections = _connection_limit()
+    reserve_descriptors()
+    gc.collect()
+    gc.freeze()  # a full collection in the client would read as the service's latency
+    try:
+        asyncio.run(_drive(run, url_of, timeout_s, connections, on_reply, on_progress))
+    finally:
+        gc.unfreeze()
+    return run
+
+
+async def _drive(
+    run: Run,
+    url_of: Callable[[int], str],
+    timeout_s: float,
+    connections: int,
+    on_reply: Callable[[int, bytes], None] | None,
+    on_progress: Callable[[Run, int], None] | None,
+) -> None:
+    async def send(index: int, due_s: float) -> None:
+        run.slip_ms[index] = 1000 * (time.perf_counter() - due_s)
+        with suppress(aiohttp.ClientError, OSError):  # a timeout is an OSError
+            async with (
+                asyncio.timeout(timeout_s),
+                session.get(url_of(index), allow_redirects=False) as response,
+            ):
+                body = b""
+                async for chunk in response.content.iter_any():
+                    body += chunk[: MAX_BODY - len(body)]
+            run.latency_ms[index], run.status[index] = 1000 * (time.perf_counter() - due_s), response.status
+            if on_reply and 200 <= response.status < 300:
+                on_reply(index, body)
+
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=connections),
+        timeout=aiohttp.ClientTimeout(),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+    async with session, asyncio.TaskGroup() as sending:
+        start_s = shown_s = time.perf_counter()
+        for index, offset_s in enumerate(map(float, run.planned_s)):
+            early_s = start_s + offset_s - time.perf_counter()
+            if early_s > 0 or not index % CATCH_UP:
+                await asyncio.sleep(max(0.0, early_s))
+            sending.create_task(send(index, start_s + offset_s))
+            if on_progress and start_s + offset_s >= shown_s + PROGRESS_S:
+                shown_s = start_s + offset_s
+                on_progress(run, index)
+
+
+def _connection_limit() -> int:
+    """Open loop needs a connection for every request in flight, and the usual soft limit is 1,024 files."""
+    try:
+        import resource
+    except ImportError:  # Windows
+        return MAX_CONNECTIONS
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_CONNECTIONS + 100 if hard == resource.RLIM_INFINITY else min(hard, MAX_CONNECTIONS + 100)
+    if soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return wanted - 100

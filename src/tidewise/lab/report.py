@@ -1,0 +1,98 @@
+"""Reports: one HTML file with its charts inline, and no script or link to anywhere."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pygal
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from pygal.style import Style
+
+from tidewise.contracts.stored import replacing
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#a0a0a0")
+
+Points = Sequence[tuple[float, float | None]]
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    chart: Markup | None = None
+    grid: Grid | None = None
+
+
+def chart(
+    lines: Mapping[str, Points],
+    x_title: str,
+    y_title: str,
+    dots: Mapping[str, Sequence[tuple[float, float, str]]] | None = None,
+    **options: Any,
+) -> Markup:
+    """A line breaks where a point is None. A dot is (x, y, label). `options` are pygal's."""
+    style = Style(
+        background="transparent",
+        plot_background="transparent",
+        foreground="#444",
+        foreground_strong="#111",
+        foreground_subtle="#ccc",
+        colors=COLOURS,
+        font_family="system-ui, sans-serif",
+        label_font_size=12,
+        major_label_font_size=12,
+        value_label_font_size=12,
+        legend_font_size=13,
+        title_font_size=13,
+        stroke_opacity=1,
+        opacity=1,
+        value_colors=("#111",) * len(COLOURS),
+    )
+    defaults = {"width": 960, "height": 300, "max_scale": 8, "min_scale": 3, "include_x_axis": True}
+    figure = pygal.XY(
+        style=style,
+        js=[],
+        x_title=x_title,
+        y_title=y_title,
+        legend_at_bottom=True,
+        legend_at_bottom_columns=len(lines) + len(dots or ()),
+        truncate_legend=40,
+        print_labels=True,
+        value_formatter=figure_text,
+        x_value_formatter=figure_text,
+        disable_xml_declaration=True,
+        **{**defaults, **options},
+    )
+    for name, points in lines.items():
+        figure.add(name, list(points), show_dots=False, allow_interruptions=True, stroke_style={"width": 2})
+    for name, marks in (dots or {}).items():
+        figure.add(
+            name, [{"value": (x, y), "label": text} for x, y, text in marks], stroke=False, dots_size=5
+        )
+    tree = figure.render_tree()
+    for parent in list(tree.iter()):
+        for script in [child for child in parent if child.tag == "script"]:
+            parent.remove(script)
+    return Markup(pygal.etree.etree.tostring(tree, encoding="unicode"))
+
+
+def figure_text(number: float) -> str:
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
+def write_report(path: Path, title: str, summary: str, sections: Sequence[Section]) -> None:
+    templates = Environment(
+        loader=PackageLoader("tidewise.lab", "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = templates.get_template("report.html").render(title=title, summary=summary, sections=sections)
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")

@@ -1,0 +1,139 @@
+"""The evidence that curves are fitted to: a decision log with its outcomes, or scores at every tier."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tidewise._errors import InputError
+from tidewise.allocate.curves import Evidence
+from tidewise.allocate.problem import Floats, Ints
+from tidewise.contracts.curves import MAX_GROUPS, Feature, label
+from tidewise.tables.cells import numbers
+from tidewise.tables.plan_log import ordered_tiers, refuse_repeats
+from tidewise.tables.table import MAX_ROWS, Coded, Table, open_table
+
+IDENTITY = {"id": ("request", "request_id", "request id")}
+VALUE = {"value": ("revenue", "outcome")}
+MAX_BINS = 1000
+
+
+@dataclass(frozen=True)
+class Decisions:
+    evidence: Evidence
+    tiers: list[str]
+    by: tuple[Feature, ...]
+    groups: list[str]  # their keys in a curves file
+    notes: list[str]
+
+
+def read_decisions(path: Path, outcomes: Path | None, by: Sequence[str], knob: str | None) -> Decisions:
+    """`by` holds column names; NAME:BINS cuts a number into that many quantiles."""
+    bins = dict(map(_feature, by))
+    optional = {**dict.fromkeys(("probability", "weight", "knob", "group", "version"), ()), **VALUE}
+    with open_table(path, {**IDENTITY, "tier": (), "cost": (), **dict.fromkeys(bins, ())}, optional) as table:
+        _keep_knob(table, knob)
+        if "version" in table and "chosen" in table.layout.names:
+            table.refuse(numbers(table, "version") != 1, "upgrade Tidewise to read this log", "version")
+        costs = numbers(table, "cost", signed=False)
+        tiers, names = ordered_tiers(table, costs)
+        features, groups = _groups(table, bins or ({"group": 0} if "group" in table else {}))
+        requests, notes = table.identities("id"), list[str]()
+        if (requests.max() + 1) * len(names) > MAX_ROWS:
+            raise InputError(f"{path} has more than {MAX_ROWS:,} pairs of request and tier; use a sample")
+        if outcomes:
+            values = _join(table, outcomes, notes)
+        elif "value" in table:
+            values = numbers(table, "value")
+        else:
+            raise InputError(
+                f"{path} does not say what each request earned; add --outcomes FILE or a column 'value'"
+            )
+        weights = numbers(table, "weight", signed=False) if "weight" in table else np.ones(table.rows)
+        table.refuse(weights == 0, "expected a number above zero", "weight")
+        if "probability" in table:
+            weights = weights / _probabilities(table, names)
+        else:
+            _require_every_tier(table, requests, tiers, names)
+        evidence = Evidence(
+            requests, groups.codes, tiers, values, costs, weights, paired="probability" not in table
+        )
+    return Decisions(evidence, names, features, groups.labels, notes)
+
+
+def _feature(text: str) -> tuple[str, int]:
+    name, colon, count = text.rpartition(":")
+    if not colon:
+        return text.strip().casefold(), 0
+    if not count.isdecimal() or not 2 <= int(count) <= MAX_BINS:
+        raise InputError(f"--by is {text!r}; expected COLUMN, or COLUMN:BINS with 2 to {MAX_BINS} bins")
+    return name.strip().casefold(), int(count)
+
+
+def _keep_knob(table: Table, knob: str | None) -> None:
+    codes, names = table.coded("knob") if "knob" in table else (np.empty(0), list[str]())
+    if knob is None and len(names) > 1:
+        raise InputError(f"{table.path} has the knobs {', '.join(names[:20])}; pick one with --knob")
+    if knob is not None:
+        if knob not in names:
+            raise InputError(f"{table.path} has no knob {knob!r}; it has {', '.join(names[:20]) or 'none'}")
+        table.keep(codes == names.index(knob))
+
+
+def _groups(table: Table, bins: dict[str, int]) -> tuple[tuple[Feature, ...], Coded]:
+    features, groups = [], Coded(np.zeros(table.rows, np.intp), [""])
+    for place, (name, count) in enumerate(bins.items()):
+        if count:
+            values = numbers(table, name)
+            edges = np.unique(np.quantile(values, np.arange(1, count) / count))
+            part = Coded(
+                np.searchsorted(edges, values, side="right"), [str(each) for each in range(len(edges) + 1)]
+            )
+        else:
+            part = table.coded(name, allow_empty=True)
+        features.append(Feature(name=name, edges=tuple(edges) if count else None))
+        found, codes = np.unique(groups.codes * len(part.labels) + part.codes, return_inverse=True)
+        if len(found) > MAX_GROUPS:
+            raise InputError(
+                f"--by {name} makes {len(found):,} groups; the limit is {MAX_GROUPS:,}. Try {name}:10"
+            )
+        pairs = (divmod(int(each), len(part.labels)) for each in found)
+        groups = Coded(
+            codes, [groups.labels[old] + "\t" * bool(place) + part.labels[new] for old, new in pairs]
+        )
+    return tuple(features), groups
+
+
+def _join(decisions: Table, path: Path, notes: list[str]) -> Floats:
+    """What each decision's request earned: the sum of its outcomes, or nothing if it has none."""
+    with open_table(path, {**IDENTITY, **VALUE}) as table:
+        codes, ids = table.coded("id")
+        earned = dict(zip(ids, np.bincount(codes, numbers(table, "value")).tolist(), strict=True))
+    served = [label(each) for each in decisions.texts("id")]
+    matched = len(earned.keys() & served)
+    if not matched:
+        raise InputError(
+            f"no ID in {path} (such as {ids[0]!r}) is in {decisions.path} (such as {served[0]!r})"
+        )
+    notes.append(
+        f"{matched:,} of the {len(earned):,} IDs with an outcome are in the log; other decisions earned 0."
+    )
+    return np.array([earned.get(each, 0.0) for each in served])
+
+
+def _probabilities(table: Table, names: list[str]) -> Floats:
+    chances = numbers(table, "probability")
+    table.refuse((chances <= 0) | (chances > 1), "expected a number above 0 and at most 1", "probability")
+    if (chances == 1).all() or len(names) < 2:
+        raise InputError(
+            f"no request in {table.path} explored, so it cannot tell what another tier would have earned; "
+            "log with Agent(..., explore=0.05), or give scores at every tier"
+        )
+    return chances
+
+
+def _require_every_tier(table: Table, requests: Ints, tiers: Ints, names: list[str]) -> None:
+    refuse_repeats(table, requests, tiers, "id")
+    advice = f"it lacks some of the {len(names)} tiers. Score every tier, or add a column 'probability'"
+    table.refuse(np.bincount(requests)[requests] < len(names), advice, "id")

@@ -1,0 +1,109 @@
+"""Working out from a file's first lines what kind of table it is, and where its header stands."""
+
+import csv
+import gzip
+import json
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Literal, TextIO
+
+from tidewise._errors import InputError
+
+HEAD_LINES = 100
+MAX_LINE = 2_000_000  # characters; DuckDB's own limit
+MAX_COLUMNS = 16_384  # a spreadsheet's
+SEPARATORS = ",;\t|"
+
+Wanted = Mapping[str, Sequence[str]]
+"""Each column, with the other names that it may go by."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    kind: Literal["csv", "json", "parquet"]
+    names: Sequence[str]
+    separator: str = ""
+    header_line: int = 0
+
+
+def locate(names: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
+    """The places of each wanted column that is there, under the first of its names that is."""
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        places.setdefault(name.strip().casefold(), []).append(place)
+    return {
+        column: found
+        for column, aliases in wanted.items()
+        if (found := next((places[name] for name in (column, *aliases) if name in places), None))
+    }
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8, JSON Lines or Parquet") from error
+    except (OSError, EOFError, zlib.error, csv.Error) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+def text_layout(path: Path, wanted: Wanted) -> Layout:
+    with open_text(path) as file:
+        lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), HEAD_LINES))
+    if any(len(line) == MAX_LINE for line in lines):
+        raise InputError(f"{path} has a line past the limit of {MAX_LINE:,} characters")
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if not filled:
+        raise InputError(f"{path} is empty")
+    if filled[0][1].lstrip().startswith("{"):
+        return Layout(
+            "json", list({key: None for number, line in filled for key in _keys(path, number, line)})
+        )
+
+    # The header is the line that names the most wanted columns. What stands above it is a title.
+    best, most = Layout("csv", [], ","), (-1, False)
+    for number, line in filled:
+        for separator in SEPARATORS:
+            names = next(
+                csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+            )
+            if (score := (len(locate(names, wanted)), len(names) > 1)) > most:
+                best, most = Layout("csv", names, separator, number), score
+    if len(best.names) > MAX_COLUMNS:
+        raise InputError(f"{path} has {len(best.names):,} columns; the limit is {MAX_COLUMNS:,}")
+    return best
+
+
+def _keys(path: Path, number: int, line: str) -> list[str]:
+    try:
+        return list(json.loads(line).keys())
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path}, line {number}: expected one JSON object on each line") from error
+
+
+def line_of(path: Path, layout: Layout, row: int) -> int:
+    """The line on which a row starts, counting rows from 0 without the blank ones. Slow: for errors only."""
+    with open_text(path) as file:
+        if layout.kind == "json":
+            lines = (number for number, line in enumerate(file, 1) if line.strip() not in ("", "{}"))
+        else:
+            lines = _record_lines(file, layout)
+        return next(islice(lines, row, None), 0)
+
+
+def _record_lines(file: TextIO, layout: Layout) -> Iterator[int]:
+    reader = csv.reader(
+        islice(file, layout.header_line, None), delimiter=layout.separator, skipinitialspace=True
+    )
+    ended = 0
+    for cells in reader:
+        if "".join(cells).strip():
+            yield layout.header_line + ended + 1
+        ended = reader.line_num
