@@ -32,8 +32,9 @@ def main():
         admitted = surge & ~shed
         best = np.sort(trial.values[surge])[-int(1000 * SURGE_S / LOWEST_MS) :].sum()
         print(
-            f"{name:28} admitted {admitted.sum() / surge.sum():6.1%}, of them on time {trial.on_time[admitted].mean():7.2%};"
-            f" mean value admitted {trial.values[admitted].mean():.2f}, shed {trial.values[shed].sum() / max(shed.sum(), 1):.2f};"
+            f"{name:28} admitted {admitted.sum() / surge.sum():6.1%}, on time {trial.on_time[admitted].mean():7.2%};"
+            f" mean value admitted {trial.values[admitted].mean():.2f},"
+            f" shed {trial.values[shed].sum() / max(shed.sum(), 1):.2f};"
             f" on-time worth {trial.values[surge & trial.on_time].sum() / best:.2f} of a perfect shedder's",
             flush=True,
         )

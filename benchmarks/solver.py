@@ -59,9 +59,7 @@ def main():
     extra = tracemalloc.get_traced_memory()[1] / (problem[0].nbytes + problem[1].nbytes)
     tracemalloc.stop()
     print(f"1M x 8: solve {ours:.3f} s, bisection {theirs:.2f} s, {theirs / ours:.1f}x")
-    print(
-        f"  short of the bound: solve {1 - plan.value / plan.bound:.1e}, bisection {1 - value / plan.bound:.1e}"
-    )
+    print(f"  short of the bound: solve {1 - plan.value / plan.bound:.1e}, bisection {1 - value / plan.bound:.1e}")
     print(f"  extra memory: {extra:.2f}x the input")
     tenfold, _ = best_of(3, solve, *workload(10_000_000))
     print(f"10M x 8: {tenfold:.2f} s, {tenfold / ours:.1f}x the time for 1M")
@@ -70,9 +68,7 @@ def main():
         ours, plan = best_of(1, solve, *problem)
         theirs, value = best_of(1, highs, *problem, whole)
         difference = getattr(plan, field) / value - 1
-        print(
-            f"{count} x 8: {field} differs from HiGHS by {difference:.1e}; {ours:.3f} s against {theirs:.2f} s"
-        )
+        print(f"{count} x 8: {field} differs from HiGHS by {difference:.1e}; {ours:.3f} s against {theirs:.2f} s")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,8 @@ SHAPES = {
 NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr crit;
 events {{ worker_connections 8192; }}
 http {{
-    access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    access_log off; client_body_temp_path .; proxy_temp_path .;
+    fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
     limit_req_zone $server_port zone=all:1m rate={rate}r/s; limit_req_status 503;
     upstream service {{ server {upstream}; keepalive 256; }}
     server {{
@@ -49,9 +50,7 @@ def nginx(url, rate):
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "nginx.conf")
-        config.write_text(
-            NGINX.format(rate=int(rate), burst=max(1, int(rate / 20)), upstream=url[7:], port=port)
-        )
+        config.write_text(NGINX.format(rate=int(rate), burst=max(1, int(rate / 20)), upstream=url[7:], port=port))
         with running(["nginx", "-e", "stderr", "-p", folder, "-c", str(config)], port) as proxied:
             yield proxied
 

@@ -40,9 +40,7 @@ class Service:
         self.work = native_work if config.get("native") else python_work
         self.fixed = config.get("fixed")
         self.agent = Agent("bench", target_ms=100, shed=config.get("shed", True))
-        self.knobs = [
-            self.agent.knob(f"depth{n}", tiers=TIERS, gains=GAINS) for n in range(config.get("knobs", 1))
-        ]
+        self.knobs = [self.agent.knob(f"depth{n}", tiers=TIERS, gains=GAINS) for n in range(config.get("knobs", 1))]
         self.unit = config["top_ms"] / TIERS[-1] / len(self.knobs)
 
     def choices(self, query):
@@ -69,9 +67,7 @@ class Service:
 def asgi():
     service = Service()
     style, wait_ms = service.config.get("style", "loop"), service.config.get("wait_ms", 0)
-    pool = ThreadPoolExecutor(
-        40 if style == "threads" else 1
-    )  # 40 is FastAPI's number for plain `def` routes
+    pool = ThreadPoolExecutor(40 if style == "threads" else 1)  # 40 is FastAPI's number for plain `def` routes
 
     async def app(scope, receive, send):
         body = b"ok"
@@ -80,9 +76,7 @@ def asgi():
                 await asyncio.sleep(wait_ms / 1000)
             if style == "threads":
                 context = contextvars.copy_context()
-                body = await asyncio.get_running_loop().run_in_executor(
-                    pool, context.run, service.handle, query
-                )
+                body = await asyncio.get_running_loop().run_in_executor(pool, context.run, service.handle, query)
             elif style == "awaits":
                 body = await service.handle_awaiting(query, pool)
             else:

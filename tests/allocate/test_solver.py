@@ -74,9 +74,18 @@ def large(kind, count=100_000):
 @pytest.mark.parametrize("share", [1e-6, 0.3, 0.999999, 1.0])
 @pytest.mark.parametrize(
     "kind",
-    "concave,identical,linear,convex,unordered,sorted,heavy tails,mostly worthless,tiny unit,float32".split(
-        ","
-    ),
+    [
+        "concave",
+        "identical",
+        "linear",
+        "convex",
+        "unordered",
+        "sorted",
+        "heavy tails",
+        "mostly worthless",
+        "tiny unit",
+        "float32",
+    ],
 )
 def test_large_problems_reach_the_bound(kind, share):
     values, costs = large(kind)
@@ -85,9 +94,7 @@ def test_large_problems_reach_the_bound(kind, share):
     budget = least + share * (most - least)
     plan = solve(values, costs, budget)
     check(plan, values, costs, budget)
-    assert (
-        plan.bound - plan.value <= np.ptp(values, axis=1).max()
-    )  # at most one request is split by the bound
+    assert plan.bound - plan.value <= np.ptp(values, axis=1).max()
 
 
 def test_one_giant_step_does_not_strand_the_budget():

@@ -48,13 +48,9 @@ class Agent:
         explore: float = 0.0,
     ) -> None:
         _check_name(name)
-        if (
-            isinstance(target_ms, bool)
-            or not isinstance(target_ms, Real)
-            or not 0 < float(target_ms) < math.inf
-        ):
+        if not _is_number(target_ms) or not 0 < target_ms < math.inf:
             raise InputError(f"target_ms is {target_ms!r}; expected a number of milliseconds above zero")
-        if not isinstance(explore, Real) or not 0 <= float(explore) <= 1:
+        if not _is_number(explore) or not 0 <= explore <= 1:
             raise InputError(f"explore is {explore!r}; expected a share from 0 to 1")
         if explore and (log is None or shadow):
             raise InputError(
@@ -111,6 +107,10 @@ class Agent:
     def wsgi(self, app: WSGIApplication) -> WSGIApplication:
         """Wrap a WSGI application, as `asgi` does."""
         return Wsgi(app, self._door)
+
+
+def _is_number(given: object) -> bool:
+    return isinstance(given, Real) and not isinstance(given, bool)
 
 
 def _check_name(name: str) -> None:

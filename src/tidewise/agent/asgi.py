@@ -26,14 +26,12 @@ class Asgi:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         door = self._door
-        if scope["type"] == "http" and not door.exempts(
-            scope["path"].removeprefix(scope.get("root_path", ""))
-        ):
-            if request := await self._arrive(scope, receive):
-                try:
-                    return await self._serve(request, scope, receive, send)
-                finally:
-                    door.leave(request)
+        path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
+        if scope["type"] == "http" and not door.exempts(path) and (request := await self._arrive(scope, receive)):
+            try:
+                return await self._serve(request, scope, receive, send)
+            finally:
+                door.leave(request)
         await self.app(scope, receive, send)
         if scope["type"] == "lifespan":  # a server that ends by signal runs no exit hooks
             process.upkeep(door.module)
@@ -87,9 +85,7 @@ class Asgi:
                 await _timed(self.app(scope, receive, reply), request)
             except BaseException as error:
                 # Task groups and middleware may wrap `Shed` or replace it, so go by the request's flag.
-                if not request.shed or isinstance(
-                    error, asyncio.CancelledError | KeyboardInterrupt | SystemExit
-                ):
+                if not request.shed or isinstance(error, asyncio.CancelledError | KeyboardInterrupt | SystemExit):
                     raise
             finally:
                 door.module.request.reset(token)
@@ -103,14 +99,14 @@ class Asgi:
 
 def _connection(receive: Receive) -> Any:
     """ASGI does not pass the socket on. Under uvicorn, `receive` is a method of an object that has it."""
-    transport = getattr(getattr(receive, "__self__", None), "transport", None)
+    transport: Any = getattr(getattr(receive, "__self__", None), "transport", None)
     return transport.get_extra_info("socket") if hasattr(transport, "get_extra_info") else None
 
 
 @types.coroutine
 def _timed(work: Awaitable[None], request: Request) -> Generator[Any, Any, None]:
     """Await `work`, adding up the time for which it holds the event loop."""
-    steps = work.__await__() if hasattr(work, "__await__") else work
+    steps: Any = work.__await__() if hasattr(work, "__await__") else work
     resume: Callable[[Any], Any] = steps.send
     given = None
     while True:

@@ -8,6 +8,7 @@ import sys
 import time
 from collections import deque
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -45,10 +46,8 @@ def reserve_descriptors() -> None:
     if sys.platform == "linux":
         import fcntl
 
-        with suppress(OSError), open(os.devnull, "rb") as file:
-            os.close(
-                fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, min(DESCRIPTORS, os.sysconf("SC_OPEN_MAX")) - 1)
-            )
+        with suppress(OSError), Path(os.devnull).open("rb") as file:
+            os.close(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, min(DESCRIPTORS, os.sysconf("SC_OPEN_MAX")) - 1))
 
 
 class Turns:

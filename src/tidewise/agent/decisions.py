@@ -105,9 +105,7 @@ class DecisionLog:
                 self._write("".join(lines).encode())
             except OSError as error:
                 if not self.dropped:
-                    logging.getLogger("tidewise").warning(
-                        "Dropping decisions: cannot write %s: %s", self._path, error
-                    )
+                    logging.getLogger("tidewise").warning("Dropping decisions: cannot write %s: %s", self._path, error)
                 self.dropped += len(lines)
 
     def _write(self, batch: bytes) -> None:

@@ -28,9 +28,7 @@ class Door:
         elif isinstance(shed, dict | list):
             self.status, self.body, kind = 200, json.dumps(shed).encode(), "application/json"
         elif not isinstance(shed, bool) and not callable(shed):
-            raise InputError(
-                f"shed is {shed!r}; expected True, False, a reply's text or JSON, or an application"
-            )
+            raise InputError(f"shed is {shed!r}; expected True, False, a reply's text or JSON, or an application")
         self.headers = [
             ("content-type", kind),
             ("content-length", str(len(self.body))),

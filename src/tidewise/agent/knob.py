@@ -14,7 +14,7 @@ from tidewise.agent.choice import Choice, Tier
 from tidewise.agent.ledger import Ledger
 from tidewise.agent.module import Module
 from tidewise.agent.valuer import Valuer
-from tidewise.contracts.curves import Curves, label
+from tidewise.contracts.curves import Curves, label, tier_key
 
 MAX_TIERS = 256
 PRIOR_TOP = 0.08  # in targets: the guess at the top tier's cost, until the first block ends
@@ -54,14 +54,15 @@ class Knob(Generic[Tier]):
         if stated_ms and list(stated_ms) != sorted(stated_ms):
             raise self._error(f"costs is {list(stated_ms)}, which falls; list the tiers cheapest first")
         fitted = None if curves is None else Curves.load(Path(curves))
-        if fitted and (missing := [each for each in labels if each not in fitted.tiers]):
+        places = {tier_key(each): place for place, each in enumerate(fitted.tiers)} if fitted else {}
+        if fitted and (missing := [each for each in labels if tier_key(each) not in places]):
             raise self._error(f"{curves} has no tier {missing[0]}; it has {', '.join(fitted.tiers)}")
 
         shape = _cost_shape(self.tiers)
         prior_ms = tuple(PRIOR_TOP * module.target_ms * each / shape[-1] for each in shape)
         self._module = module
         self._ledger = Ledger(name, labels, prior_ms, stated_ms, remote)
-        columns = [fitted.tiers.index(each) for each in labels] if fitted else []
+        columns = [places[tier_key(each)] for each in labels] if fitted else []
         self._valuer = Valuer(module, self._ledger, shares, fitted, columns)
 
     def choose(
@@ -88,9 +89,7 @@ class Knob(Generic[Tier]):
         except (TypeError, ValueError):
             numbers = ()
         if len(numbers) != len(self.tiers) or not all(0 <= number < math.inf for number in numbers):
-            raise self._error(
-                f"{field} is {given!r}; expected {len(self.tiers)} numbers, zero or more, one per tier"
-            )
+            raise self._error(f"{field} is {given!r}; expected {len(self.tiers)} numbers, zero or more, one per tier")
         return numbers
 
     def _error(self, message: str) -> InputError:

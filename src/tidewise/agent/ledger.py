@@ -13,6 +13,8 @@ WEIGHT = 0.05  # of one sample, in the running means here
 HOLDING = 0.5  # a lone block that computes for this share of its time is bound by the resource, not by I/O
 SATURATING = 0.8  # failing a lone block: overlapping ones that between them keep a core this busy
 OWN_WORK = 0.2  # blocks whose own threads do this share of the work around them do not hand theirs to others
+TAILS = 31
+INLINE_RUN = 32
 PATIENCE, MOST_PATIENCE = 32, 512  # requests, before a tier that seemed too slow is tried again
 
 
@@ -24,16 +26,18 @@ class Ledger:
         self._stated_ms = stated_ms
         self.learned = None if stated_ms and not remote else Costs(prior_ms)
         self._free = (0.0,) * len(labels)
+        self._copy_costs()
         self.priced_ms = self.cost_ms
         """The costs that the current price was worked out for."""
         self._lone_ratio: float | None = None
         self._own_ms = self._shared_ms = 0.0
+        self._inline_run = 0
         self.holds = self.learned is None
         """An open block of this knob is work under way, and not a wait."""
         self.mean_worth: float | None = None
         self.mean_size = 1.0
         self._worths = self._sizes = 0
-        self._refused, self._patience = 0, PATIENCE
+        self.refusals, self._patience = 0, PATIENCE
         self.reset()
 
     def reset(self) -> None:
@@ -41,18 +45,25 @@ class Ledger:
         self.open: dict[object, float] = {}  # block -> its expected cost
         self.bids: deque[tuple[float, Curve, float, int]] = deque(maxlen=BIDS)  # worth, gains, size, serial
         self.waits = Waits()
-        self.tail_ms = 0.0  # from the end of a block to the reply
+        self.tails_ms: deque[float] = deque(maxlen=TAILS)  # from the end of a block to the reply
+        self.tail_ms = 0.0
         self.chosen = [0] * len(self.labels)
 
-    @property
-    def cost_ms(self) -> Curve:
+    def _copy_costs(self) -> None:
+        learned_ms = self.learned.ms if self.learned else ()
+        self.known = self.learned is None or self.learned.known
+        self.cost_ms: Curve = self._stated_ms or (self._free if self.remote else learned_ms)
         """What each tier takes of the scarce resource."""
-        return self._stated_ms or (self._free if self.remote else self.time_ms)
+        self.time_ms: Curve = learned_ms or self.cost_ms
+        """What each tier takes of the deadline."""
 
     @property
-    def time_ms(self) -> Curve:
-        """What each tier takes of the deadline."""
-        return self.learned.ms if self.learned else self.cost_ms
+    def inline(self) -> bool:
+        """Its blocks have long run without awaiting."""
+        return self._inline_run > INLINE_RUN
+
+    def note_awaited(self) -> None:
+        self._inline_run = 0
 
     def note_worth(self, worth: float) -> None:
         self._worths += 1
@@ -63,13 +74,23 @@ class Ledger:
         self._sizes += 1
         self.mean_size += (size - self.mean_size) / min(self._sizes, BIDS)
 
-    def note_tail(self, tail_ms: float) -> None:
-        self.tail_ms += (tail_ms - self.tail_ms) * WEIGHT
+    def publish(self) -> None:
+        if self.learned:
+            self.learned.publish()
+            self._copy_costs()
+        if tails_ms := sorted(self.tails_ms):  # the median, since a few long polls would sway a mean
+            self.tail_ms = tails_ms[(len(tails_ms) - 1) // 2]
 
     def learn(self, tier: int, size: float, reading: Reading, wall_ms: float, sharers: int) -> float:
         """Returns the block's cost, as well as it is known."""
+        cost_ms = self._learn(tier, size, reading, wall_ms, sharers)
+        self._copy_costs()
+        return cost_ms
+
+    def _learn(self, tier: int, size: float, reading: Reading, wall_ms: float, sharers: int) -> float:
         assert self.learned is not None
-        cost_ms, shared_ms = reading
+        cost_ms, shared_ms, inline = reading
+        self._inline_run = self._inline_run + 1 if inline else 0
         if shared_ms is None:
             self.learned.observe(tier, cost_ms / size)
             if not self.remote and wall_ms > 0:
@@ -95,14 +116,11 @@ class Ledger:
             return False
         if self.learned.samples[tier] == 1 and size * self.learned.ms[tier] > target_ms / 2:
             return True  # its one sample may have been a cold cache
-        self._refused += 1
-        if self._refused < self._patience:
+        self.refusals += 1
+        if self.refusals < self._patience:
             return False
-        self._refused, self._patience = 0, min(4 * self._patience, MOST_PATIENCE)
+        self.refusals, self._patience = 0, min(4 * self._patience, MOST_PATIENCE)
         return True
-
-    def note_fitted(self) -> None:
-        self._refused = 0
 
     def note_retry_fitted(self, tier: int) -> None:
         if self.learned:

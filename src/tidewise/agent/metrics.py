@@ -39,9 +39,7 @@ class Metrics(Collector):
         self._cost = self._gauge("tier_cost_seconds", "What a tier costs, per unit of size", "knob", "tier")
         self._requests = self._counter("requests", "Requests by outcome: on_time, late or shed", "outcome")
         self._choices = self._counter("choices", "Blocks served at each tier", "knob", "tier")
-        self._shadow = self._counter(
-            "shadow_choices", "Tiers that shadow mode would have served", "knob", "tier"
-        )
+        self._shadow = self._counter("shadow_choices", "Tiers that shadow mode would have served", "knob", "tier")
         self._faults = self._counter("faults", "What the agent worked around", "kind")
         self.latency = Histogram(
             "tidewise_request_seconds",
@@ -67,7 +65,7 @@ class Metrics(Collector):
         with self.lock:
             name = module.name
             self._price.labels(name).set(module.regulator.price)
-            self._backlog.labels(name).set(module.backlog_ms / 1000)
+            self._backlog.labels(name).set(module.regulator.backlog_ms / 1000)
             self._admitted.labels(name).set(module.regulator.admitted)
             self._in_flight.labels(name).set(len(module.in_flight))
             for outcome in ("on_time", "late", "shed"):
@@ -77,11 +75,10 @@ class Metrics(Collector):
             self._count(module, self._faults, module.log.dropped if module.log else 0, "log_dropped")
             choices = self._shadow if module.shadow else self._choices
             for ledger in module.ledgers:
-                if ledger.learned:
-                    ledger.learned.publish()
+                ledger.publish()
                 for tier, count, cost_ms in zip(ledger.labels, ledger.chosen, ledger.cost_ms, strict=True):
                     self._count(module, choices, count, ledger.name, tier)
-                    if ledger.learned is None or ledger.learned.known:
+                    if ledger.known:
                         self._cost.labels(name, ledger.name, tier).set(cost_ms / 1000)
 
     def _count(self, module: Module, counter: Counter, total: int, *labels: str) -> None:
@@ -90,9 +87,7 @@ class Metrics(Collector):
         counted[key] = total
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        gauge = Gauge(
-            f"tidewise_{name}", meaning, ["module", *labels], registry=None, multiprocess_mode="liveall"
-        )
+        gauge = Gauge(f"tidewise_{name}", meaning, ["module", *labels], registry=None, multiprocess_mode="liveall")
         self._all.append(gauge)
         return gauge
 

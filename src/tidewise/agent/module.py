@@ -24,8 +24,7 @@ from tidewise.control.waits import Waits
 
 # In targets:
 STEP = 0.1
-BACKLOG_SMOOTHING = 0.2
-DEMAND_AGE = 1.5  # sorting the bids is the dear part of a step, and they change slowly
+DEMAND_AGE = 2.5  # sorting the bids is the dear part of a step, and they change slowly
 PARALLELISM_WINDOW = 3.0
 LONGEST_SAMPLE = 3.0  # one stream or stall must not outweigh a window of ordinary requests
 
@@ -36,9 +35,7 @@ logger = logging.getLogger("tidewise")
 
 
 class Module:
-    def __init__(
-        self, name: str, target_ms: float, may_shed: bool, shadow: bool, log: DecisionLog | None
-    ) -> None:
+    def __init__(self, name: str, target_ms: float, may_shed: bool, shadow: bool, log: DecisionLog | None) -> None:
         self.name, self.target_ms, self.shadow, self.log = name, target_ms, shadow, log
         self._may_shed = may_shed
         self.clock_ms: Callable[[], float] = clock_ms
@@ -51,7 +48,6 @@ class Module:
         """Start afresh, as a forked worker must: its parent's requests, locks and counts are not its own."""
         self.regulator = Regulator(self.target_ms, self._may_shed)
         self.next_step_ms = -math.inf
-        self.backlog_ms = 0.0
         self.least_stake = 0.0
         """While shedding, a request worth less than this is turned away."""
         self.stakes: deque[float] = deque(maxlen=BIDS)
@@ -78,7 +74,7 @@ class Module:
     def begin(self, queued_ms: float, exclusive: bool = False) -> Request:
         now_ms = self.clock_ms()
         request = Request(now_ms, queued_ms, exclusive)
-        self._queued_ms += min(queued_ms, LONGEST_SAMPLE * self.target_ms)
+        self._queued_ms += queued_ms
         self._arrivals += 1
         if now_ms >= self.next_step_ms:
             self.step(now_ms)
@@ -94,7 +90,7 @@ class Module:
         self.outcomes["shed" if request.shed else "on_time" if latency_ms <= self.target_ms else "late"] += 1
         for ledger in self.ledgers:
             if ledger in request.tails:
-                ledger.note_tail(min(now_ms - request.tails[ledger], LONGEST_SAMPLE * self.target_ms))
+                ledger.tails_ms.append(now_ms - request.tails[ledger])
         if request.tails:
             self._replies.add(min(now_ms - max(request.tails.values()), LONGEST_SAMPLE * self.target_ms))
         return latency_ms
@@ -108,12 +104,8 @@ class Module:
 
     def ahead_ms(self, request: Request | None) -> float:
         """How long the work that other requests have under way will take."""
-        work_ms = sum(
-            sum(each.open.values()) + HANDLING_MS * len(each.open) for each in self.ledgers if each.holds
-        )
-        return (
-            CROWDING * max(0.0, work_ms - (sum(request.open.values()) if request else 0.0)) / self.parallelism
-        )
+        work_ms = sum(sum(each.open.values()) + HANDLING_MS * len(each.open) for each in self.ledgers if each.holds)
+        return CROWDING * max(0.0, work_ms - (sum(request.open.values()) if request else 0.0)) / self.parallelism
 
     def in_parallel(self, request: Request | None) -> float:
         """How many blocks of other requests are under way, for each that can run at once."""
@@ -144,8 +136,7 @@ class Module:
     def _step(self, now_ms: float) -> None:
         seen = self._observe(now_ms)
         for ledger in self.ledgers:
-            if ledger.learned:
-                ledger.learned.publish()
+            ledger.publish()
         regulator = self.regulator
         if not regulator.at_rest(seen.backlog_ms) and now_ms - self._demand_ms >= DEMAND_AGE * self.target_ms:
             self._read_demand(now_ms)
@@ -162,12 +153,8 @@ class Module:
             self.on_first_step(self)
         then_ms, then_cpu_ms = first or self._stepped
         elapsed = max(now_ms - then_ms, 1e-6) / self.target_ms
-        self._cores += ((cpu_ms - then_cpu_ms) / self.target_ms / elapsed - self._cores) * -math.expm1(
-            -elapsed
-        )
-        self.busy = (
-            self._cores >= BUSY_CORES or sum(len(each.open) for each in self.ledgers if each.holds) > 1
-        )
+        self._cores += ((cpu_ms - then_cpu_ms) / self.target_ms / elapsed - self._cores) * -math.expm1(-elapsed)
+        self.busy = self._cores >= BUSY_CORES or sum(len(each.open) for each in self.ledgers if each.holds) > 1
         if now_ms - self._window_ms >= PARALLELISM_WINDOW * self.target_ms:
             self.parallelism = max(1.0, 0.9 * self.parallelism, self.done_ms / (now_ms - self._window_ms))
             self._window_ms, self.done_ms = now_ms, 0.0
@@ -179,30 +166,22 @@ class Module:
         measured = any(each.holds for each in self.ledgers) and self._arrivals
         waiting_ms = self.behind * self.least_ms / self._arrivals / self.parallelism if measured else 0.0
         self._queued_ms, self._arrivals = 0.0, 0
-        inside_ms = max(
-            (each.waits.backlog_ms(self.busy, bool(each.open)) for each in self.ledgers), default=0.0
-        )
-        if (
-            self.open_blocks() > 1
-        ):  # waits are known only once they are over, and work under way shows them ahead
+        inside_ms = max((each.waits.backlog_ms(self.busy, bool(each.open)) for each in self.ledgers), default=0.0)
+        if self.open_blocks() > 1:  # waits are known only once they are over, and work under way shows them ahead
             inside_ms = max(inside_ms, self.ahead_ms(None) / CROWDING)
         inside_ms += self._replies.backlog_ms(self.busy, in_use=False)
-        change_ms = self._mean_queued_ms + inside_ms - self.backlog_ms
-        self.backlog_ms += change_ms * -math.expm1(-elapsed / BACKLOG_SMOOTHING)
 
         unavoidable_ms = max((each.waits.baseline_ms + each.tail_ms for each in self.ledgers), default=0.0)
-        spent_ms, least_ms, most_ms = (
-            ms / self.parallelism for ms in (self.spent_ms, self.least_ms, self.most_ms)
-        )
+        spent_ms, least_ms, most_ms = (ms / self.parallelism for ms in (self.spent_ms, self.least_ms, self.most_ms))
         self.spent_ms = self.least_ms = self.most_ms = 0.0
-        return Observation(self.backlog_ms, unavoidable_ms, spent_ms, least_ms, most_ms, waiting_ms)
+        return Observation(self._mean_queued_ms + inside_ms, unavoidable_ms, spent_ms, least_ms, most_ms, waiting_ms)
 
     def _read_demand(self, now_ms: float) -> None:
         """Each knob's bids are weighed by how often it is chosen, which their number alone does not say."""
         bids = []
         for ledger in self.ledgers:
             ledger.priced_ms = costs = ledger.cost_ms
-            recent = tuple(ledger.bids)
+            recent = tuple(ledger.bids)[-max(BIDS // 4, BIDS // len(self.ledgers)) :]
             if recent:
                 weight = 1 / (1 + self.blocks - recent[0][3])
                 bids += [(worth * weight, gains, size * weight, costs) for worth, gains, size, _ in recent]

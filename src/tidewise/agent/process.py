@@ -61,6 +61,4 @@ def _start_afresh() -> None:
 
 if hasattr(os, "register_at_fork"):
     # Holding the lock means that no flush is inside prometheus_client's own locks when they are copied.
-    os.register_at_fork(
-        before=metrics.lock.acquire, after_in_parent=metrics.lock.release, after_in_child=_start_afresh
-    )
+    os.register_at_fork(before=metrics.lock.acquire, after_in_parent=metrics.lock.release, after_in_child=_start_afresh)

@@ -4,6 +4,7 @@ No single clock does it. Wall time counts other requests' work and waits on I/O,
 misses native and pooled threads, and the process's CPU time counts everybody.
 """
 
+import math
 import time
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ class Reading(NamedTuple):
     """What is known to be this block's."""
     shared_ms: float | None = None
     """Where blocks overlapped: all work since the last one ended. Summed over blocks, it is right."""
+    inline: bool = False
 
 
 class Meter:
@@ -28,20 +30,26 @@ class Meter:
 class Stopwatch:
     __slots__ = ("_held_ms", "_meter", "_process_ms", "_request", "_thread_ms", "_turn", "_turns")
 
-    def __init__(self, meter: Meter, request: Request | None, now_ms: float, first: bool) -> None:
-        """`first` says that no other block is open."""
+    def __init__(self, meter: Meter, request: Request | None, now_ms: float, first: bool, inline: bool) -> None:
+        """`first` says that no other block is open, and `inline` that this one is not expected to await."""
         self._meter, self._request = meter, request
         self._turns = watch_loop(1)
         self._turn = self._turns.count if self._turns else 0
+        if inline and self._turns:  # the CPU clocks are system calls, and would not be needed
+            self._process_ms = math.nan
+            return
         self._held_ms = request.holding_ms(now_ms) if request and self._turns else None
         self._process_ms, self._thread_ms = 1000 * time.process_time(), 1000 * time.thread_time()
         if first:
             meter.cut_ms = self._process_ms
 
-    def read(self, now_ms: float, wall_ms: float, alone: bool) -> Reading:
+    def read(self, now_ms: float, wall_ms: float, alone: bool) -> Reading | None:
+        """None if the block awaited against expectation."""
         request = self._request
         if (self._turns and self._turns.count == self._turn) or (request and request.exclusive):
-            return Reading(wall_ms)  # it held the loop, or the whole worker, throughout
+            return Reading(wall_ms, inline=True)  # it held the loop, or the whole worker, throughout
+        if math.isnan(self._process_ms):
+            return None
         thread_ms = 1000 * time.thread_time() - self._thread_ms
         ended_ms = 1000 * time.process_time()
         process_ms = max(ended_ms - self._process_ms, thread_ms, 1e-6)
@@ -52,9 +60,7 @@ class Stopwatch:
         elif request and self._held_ms is not None and (held_ms := request.holding_ms(now_ms)) is not None:
             own_ms = min(held_ms - self._held_ms, thread_ms)
             whole_ms = own_ms + process_ms - thread_ms
-            piece_ms = own_ms + piece_ms * (
-                1 - thread_ms / process_ms
-            )  # the loop's other work is not this block's
+            piece_ms = own_ms + piece_ms * (1 - thread_ms / process_ms)  # the loop's other work is not this block's
         else:  # a task that no adapter times
             own_ms, whole_ms = 0.0, process_ms
         return Reading(min(wall_ms, whole_ms)) if alone else Reading(own_ms, piece_ms)

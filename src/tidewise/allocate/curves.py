@@ -20,9 +20,7 @@ class Evidence:
     tiers: Ints  # cheapest first
     values: Floats
     costs: Floats
-    weights: (
-        Floats  # one over the chance of being observed; it undoes the agent's taste for valuable requests
-    )
+    weights: Floats  # one over the chance of being observed; it undoes the agent's taste for valuable requests
     paired: bool  # every request was scored at every tier
 
 
@@ -66,12 +64,8 @@ def _estimate(evidence: Evidence, observed: Floats) -> tuple[Floats, Floats]:
     cells = groups * len(shape) + tiers
     total = np.bincount(cells, weights, prior.size)
     seen = total > 0
-    means = np.divide(
-        np.bincount(cells, weights * residuals, prior.size), total, out=np.zeros(prior.size), where=seen
-    )
-    samples = np.divide(
-        total**2, np.bincount(cells, weights**2, prior.size), out=np.zeros(prior.size), where=seen
-    )
+    means = np.divide(np.bincount(cells, weights * residuals, prior.size), total, out=np.zeros(prior.size), where=seen)
+    samples = np.divide(total**2, np.bincount(cells, weights**2, prior.size), out=np.zeros(prior.size), where=seen)
     scales = np.repeat(np.maximum(levels, 0.1 * levels.mean()), len(shape)) ** 2  # noise grows with the level
     squares = float(((residuals - means[cells]) ** 2 / scales[cells]).sum())
     repeats = len(cells) - int(seen.sum())
@@ -87,9 +81,7 @@ def _levels(evidence: Evidence, observed: Floats, shape: Floats) -> Floats:
     """Each group's multiple of the shared shape. Scores are expectations already; outcomes are shrunk."""
     groups, expected = evidence.groups, np.abs(shape)[evidence.tiers]
     exposure = np.bincount(groups, expected)
-    levels = np.divide(
-        np.bincount(groups, np.abs(observed)), exposure, out=np.ones(len(exposure)), where=exposure > 0
-    )
+    levels = np.divide(np.bincount(groups, np.abs(observed)), exposure, out=np.ones(len(exposure)), where=exposure > 0)
     if evidence.paired:
         return levels
     if len(groups) == len(levels):

@@ -20,9 +20,7 @@ class Gain:
 
 def gain_over_fixed(values: Floats, costs: Floats, budget: float) -> Gain | None:
     """None if no fixed tier fits the budget."""
-    totals = [
-        (float(values[:, tier].sum()), -float(costs[:, tier].sum()), tier) for tier in range(values.shape[1])
-    ]
+    totals = [(float(values[:, tier].sum()), -float(costs[:, tier].sum()), tier) for tier in range(values.shape[1])]
     fitting = [total for total in totals if -total[1] <= budget * (1 + ROUNDING)]
     if not fitting:
         return None

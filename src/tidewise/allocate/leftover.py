@@ -21,9 +21,7 @@ def fill(problem: Problem, picks: Picks, budget: float, rows: Ints | None = None
         problem.move(picks, rows[taken], tiers[taken])
 
 
-def _upgrades(
-    problem: Problem, picks: Picks, rows: Ints | None, spare: float
-) -> tuple[Ints, Ints, Floats, Floats]:
+def _upgrades(problem: Problem, picks: Picks, rows: Ints | None, spare: float) -> tuple[Ints, Ints, Floats, Floats]:
     """Each request's best upgrade that fits: its row, tier, extra cost and value per cost."""
     found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0), np.empty(0))]
     for place, values, costs in problem.slabs(rows):

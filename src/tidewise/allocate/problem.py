@@ -39,9 +39,7 @@ class Problem:
     def checked(cls, values: ArrayLike, costs: ArrayLike) -> "Problem":
         worth, spend = _numbers("values", values), _numbers("costs", costs)
         if worth.ndim != 2 or worth.shape[1] == 0:
-            raise InputError(
-                f"values has shape {worth.shape}; expected (requests, tiers) with at least one tier"
-            )
+            raise InputError(f"values has shape {worth.shape}; expected (requests, tiers) with at least one tier")
         if spend.shape not in (worth.shape, worth.shape[1:]):
             raise InputError(f"costs has shape {spend.shape}; expected {worth.shape} or {worth.shape[1:]}")
         _require("values", worth, -np.inf, "a finite number")

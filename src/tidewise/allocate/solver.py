@@ -50,9 +50,7 @@ def solve(values: ArrayLike, costs: ArrayLike, budget: float) -> Plan:
         if plan.cost <= budget:
             return plan
     if plan.cost > budget * (1 + ROUNDING):
-        raise InputError(
-            f"budget {budget:.15g} is under the cheapest plan; the least budget is {plan.cost:.15g}"
-        )
+        raise InputError(f"budget {budget:.15g} is under the cheapest plan; the least budget is {plan.cost:.15g}")
     return Plan(plan.tiers, plan.price, plan.value, budget, plan.bound)
 
 

@@ -9,18 +9,12 @@ FEW_SAMPLES = 100  # under this, a tier's mean is uncertain by a tenth or more o
 
 
 def curves(
-    decisions: Annotated[
-        Path, Argument(help="An agent's decision log, or scores: request, tier, value, cost.")
-    ],
+    decisions: Annotated[Path, Argument(help="An agent's decision log, or scores: request, tier, value, cost.")],
     outcomes: Annotated[Path | None, Option(help="What requests earned: columns id and value.")] = None,
-    out: Annotated[Path, Option(help="The curves file. A log for plan is written beside it.")] = Path(
-        "curves.json"
-    ),
+    out: Annotated[Path, Option(help="The curves file. A log for plan is written beside it.")] = Path("curves.json"),
     by: Annotated[
         list[str] | None,
-        Option(
-            help="A column to group by, or COLUMN:BINS for a number. May be repeated.", show_default="group"
-        ),
+        Option(help="A column to group by, or COLUMN:BINS for a number. May be repeated.", show_default="group"),
     ] = None,
     knob: Annotated[str | None, Option(help="The knob to fit, if the log has several.")] = None,
 ) -> None:
@@ -39,15 +33,10 @@ def curves(
         notes.print(note)
     if not read.evidence.paired and fit.samples.min() < FEW_SAMPLES:
         thin = printable(read.tiers[fit.samples.argmin()])
-        notes.print(
-            f"Tier {thin} has few samples, so its value is uncertain. Log for longer, or explore more."
-        )
+        notes.print(f"Tier {thin} has few samples, so its value is uncertain. Log for longer, or explore more.")
     say(f"Fitted {len(read.groups):,} group(s) to {len(read.evidence.tiers):,} rows. Over all of them:")
     columns = zip(read.tiers, fit.overall_values, fit.overall_costs, fit.samples, strict=True)
-    rows = [
-        (tier, figure_text(value), figure_text(cost), f"{samples:,.0f}")
-        for tier, value, cost, samples in columns
-    ]
+    rows = [(tier, figure_text(value), figure_text(cost), f"{samples:,.0f}") for tier, value, cost, samples in columns]
     show(Grid(("Tier", "Value", "Cost", "Effective samples"), rows))
     say(f"Curves for the agent: {out}")
     say(f"Log for tidewise plan: {log}")

@@ -11,9 +11,7 @@ REDRAW_S = 0.2
 
 
 def demo(
-    out: Annotated[Path, Option(help="Where the models are kept and the report is written.")] = Path(
-        "tidewise-demo"
-    ),
+    out: Annotated[Path, Option(help="Where the models are kept and the report is written.")] = Path("tidewise-demo"),
 ) -> None:
     """Train a recommender on real purchases, and ride a 10x surge with it."""
     with needing("demo"):

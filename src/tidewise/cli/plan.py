@@ -8,12 +8,8 @@ from tidewise.cli.terminal import keep_inputs, notes, say, show
 
 
 def plan(
-    log: Annotated[
-        Path, Argument(help="CSV, TSV, JSON Lines or Parquet with columns request, tier, value, cost.")
-    ],
-    budget: Annotated[
-        str, Option(help="A total cost, or a share of every request's dearest tier, such as 60%.")
-    ],
+    log: Annotated[Path, Argument(help="CSV, TSV, JSON Lines or Parquet with columns request, tier, value, cost.")],
+    budget: Annotated[str, Option(help="A total cost, or a share of every request's dearest tier, such as 60%.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     report: Annotated[Path | None, Option(help="Draw the value-cost frontier in this HTML file.")] = None,
 ) -> None:
@@ -23,7 +19,10 @@ def plan(
 
     keep_inputs(report, log)
     amount, percent = parse_budget(budget)
-    planning = Planning(read_plan_log(log), amount, percent)
+    read = read_plan_log(log)
+    planning = Planning(read, amount, percent)
+    if warning := read.gaps():
+        notes.print(warning)
     if report:
         planning.write(report, log.name)
         notes.print(f"Wrote {report}")

@@ -15,21 +15,15 @@ SLIP = 0.1  # of the target
 
 def replay(
     url: Annotated[str, Argument(help="Where to send GET requests.")],
-    step: Annotated[
-        str | None, Option(help="RATE:SECONDS pairs of Poisson arrivals.", show_default=STEP)
-    ] = None,
+    step: Annotated[str | None, Option(help="RATE:SECONDS pairs of Poisson arrivals.", show_default=STEP)] = None,
     trace: Annotated[Path | None, Option(help="A table of arrival times, or of times and counts.")] = None,
     speed: Annotated[float, Option(help="Play the trace this many times as fast.")] = 1.0,
     scale: Annotated[float, Option(help="Send this many requests for each in the trace.")] = 1.0,
     start: Annotated[float, Option(min=0, help="Skip this many seconds of the trace.")] = 0.0,
     seconds: Annotated[float | None, Option(min=0, help="Stop playing the trace after this long.")] = None,
-    params: Annotated[
-        Path | None, Option(help="A table whose rows, in turn, are the requests' queries.")
-    ] = None,
+    params: Annotated[Path | None, Option(help="A table whose rows, in turn, are the requests' queries.")] = None,
     target_ms: Annotated[float, Option(min=0.001, help="A reply within this time is on time.")] = 100.0,
-    timeout: Annotated[
-        float, Option(min=0.001, max=3600, help="Give a request up after this many seconds.")
-    ] = 5.0,
+    timeout: Annotated[float, Option(min=0.001, max=3600, help="Give a request up after this many seconds.")] = 5.0,
     seed: Annotated[int, Option(min=0)] = 0,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     report: Annotated[Path | None, Option(help="Draw traffic and latency in this HTML file.")] = None,

@@ -25,9 +25,7 @@ def serve(
 
     pipeline = Pipeline(bundle)
     app = (
-        fixed_service(pipeline, parse_tiers(fixed, pipeline.manifest))
-        if fixed
-        else priced_service(pipeline, target_ms)
+        fixed_service(pipeline, parse_tiers(fixed, pipeline.manifest)) if fixed else priced_service(pipeline, target_ms)
     )
     config = uvicorn.Config(app, host, port, log_level="warning", backlog=BACKLOG)
     config.load()

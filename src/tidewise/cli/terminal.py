@@ -43,9 +43,7 @@ def show(grid: Grid) -> None:
 def progress() -> Progress:
     """Redrawn only when asked, since a drawing thread would disturb a replay."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()
-    return Progress(
-        *columns, console=notes, auto_refresh=False, transient=True, disable=not notes.is_terminal
-    )
+    return Progress(*columns, console=notes, auto_refresh=False, transient=True, disable=not notes.is_terminal)
 
 
 def keep_inputs(output: Path | None, *inputs: Path | None) -> None:
@@ -58,7 +56,5 @@ def needing(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        notes.print(
-            f"tidewise: this needs {error.name}, from the {extra!r} extra: pip install 'tidewise[{extra}]'"
-        )
+        notes.print(f"tidewise: this needs {error.name}, from the {extra!r} extra: pip install 'tidewise[{extra}]'")
         raise typer.Exit(1) from error

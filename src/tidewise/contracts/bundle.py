@@ -59,9 +59,7 @@ class Manifest(BaseModel, frozen=True):
         manifest = read_json(cls, folder / MANIFEST, MAX_MANIFEST_BYTES)
         for name in (ARRAYS, *map(model_file, (COARSE, *manifest.model)), *map(curves_file, Tiers._fields)):
             if not (folder / name).is_file() or _digest(folder / name) != manifest.files.get(name):
-                raise InputError(
-                    f"{folder / name} is missing or damaged; copy the bundle again, or train it again"
-                )
+                raise InputError(f"{folder / name} is missing or damaged; copy the bundle again, or train it again")
         return manifest
 
 

@@ -1,6 +1,7 @@
 """The curves file: value and cost per tier for each group of requests."""
 
 import re
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -65,13 +66,14 @@ def _part(feature: Feature, value: object) -> str:
     return str(bisect_right(feature.edges, number)) if number == number else ""
 
 
+def tier_key(name: str) -> str:
+    """Tiers are few and typed by people, so their letter case does not tell them apart. Groups may be IDs."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def label(value: object) -> str:
     """One spelling for a tier or a group, whether Python, a spreadsheet or a data frame wrote it."""
-    text = str(value).strip()
-    if (
-        text.endswith("0")
-        and ("." in text or "," in text)
-        and (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text))
-    ):
+    text = unicodedata.normalize("NFC", str(value).strip())
+    if text.endswith("0") and ("." in text or "," in text) and (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)):
         return whole[1]
     return text.lower() if text in ("True", "False", "TRUE", "FALSE") else text

@@ -23,9 +23,7 @@ def read_json(model: type[Model], path: Path, max_bytes: int) -> Model:
     except ValidationError as error:
         first = error.errors()[0]
         if first["loc"] == ("version",):
-            raise InputError(
-                f"{path} has format version {first['input']!r}; upgrade Tidewise to open it"
-            ) from error
+            raise InputError(f"{path} has format version {first['input']!r}; upgrade Tidewise to open it") from error
         where = ".".join(map(str, first["loc"])) or "the file"
         raise InputError(f"{path} is not a {model.__name__.lower()} file: {where}: {first['msg']}") from error
 

@@ -16,6 +16,8 @@ Bid = tuple[float, Curve, float, Curve]
 
 def best_tier(worth: float, gains: Curve, price: float, costs: Curve, count: int) -> int:
     """Of the first `count` tiers, the one with the highest `value - price * cost`; the dearer on a tie."""
+    if not price and gains[count - 1] == max(gains):
+        return count - 1
     best, most = 0, -math.inf
     for tier in range(count):
         surplus = worth * gains[tier] - price * costs[tier]
@@ -38,10 +40,7 @@ def steps(gains: Curve, costs: Curve) -> list[tuple[float, float]]:
                 break
             hull.pop()
         hull.append((cost, gain))
-    return [
-        ((gain1 - gain0) / (cost1 - cost0), cost1 - cost0)
-        for (cost0, gain0), (cost1, gain1) in pairwise(hull)
-    ]
+    return [((gain1 - gain0) / (cost1 - cost0), cost1 - cost0) for (cost0, gain0), (cost1, gain1) in pairwise(hull)]
 
 
 class Demand:
@@ -58,9 +57,7 @@ class Demand:
         offers.sort(reverse=True)
         self._prices = [price for price, _ in offers]
         self._shares = (
-            [spent / most for spent in accumulate((extra for _, extra in offers), initial=least)]
-            if most
-            else [1.0]
+            [spent / most for spent in accumulate((extra for _, extra in offers), initial=least)] if most else [1.0]
         )
 
     @property

@@ -11,6 +11,8 @@ from tidewise.control.throttle import Throttle
 # idles in a surge, and some four standard deviations of the queue's noise short of the deadline.
 SETPOINT = 0.3
 LEAST_ROOM = 0.3  # in targets; a service whose own waits use up its target still gets a setpoint
+SMOOTHING = 0.2  # in targets
+MOST_BACKLOG = 3.0  # in targets; more changes no decision, and would only take longer to forget
 LEAST_SHARE = 1e-4  # bounds the climb back, and so the time to recover
 LEAST_ADMITTED = 0.02
 
@@ -34,6 +36,7 @@ class Regulator:
         self._overload = Overload(target_ms)
         self._stepped_ms: float | None = None
         self.demand = Demand([])
+        self.backlog_ms = 0.0
         self.price = 0.0
         self.shedding = False
 
@@ -43,24 +46,24 @@ class Regulator:
 
     def at_rest(self, backlog_ms: float) -> bool:
         """The next step leaves the price at zero whatever the demand, so that need not be brought up to date."""
-        return self._spending.released and backlog_ms < SETPOINT * LEAST_ROOM * self._target_ms
+        return self._spending.released and max(backlog_ms, self.backlog_ms) < SETPOINT * LEAST_ROOM * self._target_ms
 
     def step(self, now_ms: float, seen: Observation) -> None:
         if not all(map(math.isfinite, seen)):
             return
         elapsed_ms = 0.0 if self._stepped_ms is None else max(0.0, now_ms - self._stepped_ms)
         self._stepped_ms = now_ms
+        backlog_ms = min(seen.backlog_ms, MOST_BACKLOG * self._target_ms)
+        self.backlog_ms += (backlog_ms - self.backlog_ms) * -math.expm1(-elapsed_ms / self._target_ms / SMOOTHING)
         setpoint_ms = SETPOINT * max(self._target_ms - seen.unavoidable_ms, LEAST_ROOM * self._target_ms)
         least = max(self.demand.least_share, LEAST_SHARE)
         used = seen.spent_ms / seen.most_ms if seen.most_ms else None
-        self._spending.step(elapsed_ms, seen.backlog_ms, setpoint_ms, least, used)
+        self._spending.step(elapsed_ms, self.backlog_ms, setpoint_ms, least, used)
 
-        overloaded = self._overload.step(
-            now_ms, seen.backlog_ms, seen.spent_ms - seen.least_ms, seen.waiting_ms
-        )
+        overloaded = self._overload.step(now_ms, seen.backlog_ms, seen.spent_ms - seen.least_ms, seen.waiting_ms)
         if self._may_shed and overloaded and used is not None:
             self.shedding = True
         if self.shedding:
-            self._admission.step(elapsed_ms, seen.backlog_ms, setpoint_ms, LEAST_ADMITTED, None)
+            self._admission.step(elapsed_ms, self.backlog_ms, setpoint_ms, LEAST_ADMITTED, None)
             self.shedding = not self._admission.released
         self.price = self.demand.price(0.0 if self.shedding else self._spending.share)

@@ -7,9 +7,7 @@ time), so one set of gains fits all.
 
 import math
 
-PROPORTIONAL = (
-    1.2  # corrects a backlog in about one target; much more, and the queue's own delay makes it ring
-)
+PROPORTIONAL = 1.2  # corrects a backlog in about one target; much more, and the queue's own delay makes it ring
 INTEGRAL = 0.4  # a third of the above, which is close to critical damping
 LONGEST_STEP = 0.3  # a pause is one observation, however long it lasted
 EMPTY = 0.35  # a backlog under this share of its setpoint means that there is capacity to spare
@@ -29,9 +27,7 @@ class Throttle:
         """Nothing is held back, and nothing would be at the setpoint either."""
         return self._level == 0 and self.share == 1
 
-    def step(
-        self, elapsed_ms: float, backlog_ms: float, setpoint_ms: float, least: float, used: float | None
-    ) -> None:
+    def step(self, elapsed_ms: float, backlog_ms: float, setpoint_ms: float, least: float, used: float | None) -> None:
         """`least` bounds the share from below. `used` is the share of the full work that was really done."""
         error = min((backlog_ms - setpoint_ms) / self._target_ms, 1.0)
         step = min(elapsed_ms / self._target_ms, LONGEST_STEP)

@@ -61,7 +61,8 @@ def later_baskets(folder: Path) -> list[Basket]:
         _open(connection, folder)
         rows = connection.sql(f"""
             select household_id, list(product_id), list(spend) from (
-                select basket_id, household_id, product_id, sum(sales_value) as spend, min(transaction_timestamp) as bought
+                select basket_id, household_id, product_id, sum(sales_value) as spend,
+                    min(transaction_timestamp) as bought
                 from transactions where week > {LAST_TRAINING_WEEK} group by all
             ) group by basket_id, household_id order by min(bought), basket_id
         """).fetchall()

@@ -63,7 +63,7 @@ def deployment(bundle: Path, tiers: Tiers | None) -> AbstractContextManager[str]
     return running([*command, *(["--fixed", str(tiers)] if tiers else [])], port)
 
 
-def calibrate(bundle: Path, baskets: Sequence[Basket]) -> list[Step]:
+def calibrate(bundle: Path, baskets: Sequence[Basket], stretch: float = 1) -> list[Step]:
     """Rates for this machine: the calm keeps the top tiers half busy."""
     took_s = []
     with deployment(bundle, Manifest.load(bundle).top) as url:
@@ -72,7 +72,7 @@ def calibrate(bundle: Path, baskets: Sequence[Basket]) -> list[Step]:
             fetch(f"{url}/rank?user={basket.household}")
             took_s.append(time.perf_counter() - start_s)
     rate = max(1, round(CALM_LOAD / float(np.median(took_s))))
-    return [(rate, CALM_S), (SURGE * rate, SURGE_S), (rate, CALM_S)]
+    return [(rate, stretch * CALM_S), (SURGE * rate, stretch * SURGE_S), (rate, stretch * CALM_S)]
 
 
 def ride(
@@ -101,9 +101,9 @@ def ride(
 
 
 def rivals(manifest: Manifest) -> list[Tiers]:
-    """The lowest tiers, the top ones, and the most of each model that has a chance of outlasting the surge."""
-    top = manifest.top
-    return [manifest.lowest, top._replace(model=manifest.model[0]), top._replace(fine=manifest.fine[1]), top]
+    """The lowest tiers, the top ones, and for each model about the most that can outlast the surge."""
+    depth, fine, (small, *_, large) = manifest.depth, manifest.fine, manifest.model
+    return [manifest.lowest, Tiers(depth[-1], fine[3], small), Tiers(depth[-2], fine[2], large), manifest.top]
 
 
 def latest(run: Run, sent: int) -> str:

@@ -8,6 +8,8 @@ import numpy as np
 
 from tidewise.features.history import Array, History, Matrix
 
+QUANTISED_FROM = 5000  # items
+
 Scorer = Callable[[Matrix], Matrix]
 """Features to the revenue expected of showing each item."""
 
@@ -23,15 +25,19 @@ class Candidates(NamedTuple):
 class Funnel:
     def __init__(self, user_vectors: Matrix, item_vectors: Matrix, history: History) -> None:
         self.history, self._user_vectors = history, user_vectors
-        self._index = faiss.IndexFlatIP(item_vectors.shape[1])  # of unit vectors, so it is the cosine
+        self._item_vectors = item_vectors
+        count, width = item_vectors.shape
+        # Four bits a dimension keep the scan inside the core's cache, which more than halves its time.
+        kind = f"PQ{width}x4fs" if count >= QUANTISED_FROM else "Flat"
+        self._index = faiss.index_factory(width, kind, faiss.METRIC_INNER_PRODUCT)  # unit vectors: the cosine
+        self._index.train(item_vectors)
         self._index.add(item_vectors)
 
     def retrieve(self, user: int, depth: int) -> Candidates:
-        """Nearest first."""
-        cosines, items = self._index.search(
-            self._user_vectors[user : user + 1], min(depth, self._index.ntotal)
-        )
-        return Candidates(items[0], cosines[0])
+        """Nearest first by the index, with their exact cosines."""
+        query = self._user_vectors[user]
+        items = self._index.search(query[None], min(depth, len(self._item_vectors)))[1][0]
+        return Candidates(items, np.vecdot(self._item_vectors.take(items, axis=0), query))
 
 
 def best_first(scores: Matrix) -> Array:

@@ -79,9 +79,7 @@ class History:
             arrays[f"{level}_starts"] = np.searchsorted(owners, np.arange(users + 1))
             # A last row of zeros stands for what a user never bought.
             arrays[f"{level}_keys"] = np.append(pairs % items, -1)
-            arrays[f"{level}_past"] = np.vstack([np.stack(past, 1), np.zeros(PAST_FEATURES)]).astype(
-                np.float32
-            )
+            arrays[f"{level}_past"] = np.vstack([np.stack(past, 1), np.zeros(PAST_FEATURES)]).astype(np.float32)
 
         def per_item(weights: Array | None = None) -> Array:
             return np.bincount(purchases.items, weights, items)

@@ -84,9 +84,7 @@ class Planning:
 
     def write(self, path: Path, source: str) -> None:
         log, plan = self._log, self.plan
-        fixed = list(
-            zip(log.costs.sum(axis=0).tolist(), log.values.sum(axis=0).tolist(), log.tiers, strict=True)
-        )
+        fixed = list(zip(log.costs.sum(axis=0).tolist(), log.values.sum(axis=0).tolist(), log.tiers, strict=True))
         curve = sorted({*frontier(log.values, log.costs), (plan.cost, plan.value)})
         picture = chart(
             {"Allocated per request": curve},

@@ -64,7 +64,7 @@ def chart(
         x_title=x_title,
         y_title=y_title,
         legend_at_bottom=True,
-        legend_at_bottom_columns=len(lines) + len(dots or ()),
+        legend_at_bottom_columns=min(4, len(lines) + len(dots or ())),
         truncate_legend=40,
         print_labels=True,
         value_formatter=figure_text,
@@ -75,9 +75,7 @@ def chart(
     for name, points in lines.items():
         figure.add(name, list(points), show_dots=False, allow_interruptions=True, stroke_style={"width": 2})
     for name, marks in (dots or {}).items():
-        figure.add(
-            name, [{"value": (x, y), "label": text} for x, y, text in marks], stroke=False, dots_size=5
-        )
+        figure.add(name, [{"value": (x, y), "label": text} for x, y, text in marks], stroke=False, dots_size=5)
     tree = figure.render_tree()
     for parent in list(tree.iter()):
         for script in [child for child in parent if child.tag == "script"]:
@@ -90,9 +88,7 @@ def figure_text(number: float) -> str:
 
 
 def write_report(path: Path, title: str, summary: str, sections: Sequence[Section]) -> None:
-    templates = Environment(
-        loader=PackageLoader("tidewise.lab", "."), autoescape=True, undefined=StrictUndefined
-    )
+    templates = Environment(loader=PackageLoader("tidewise.lab", "."), autoescape=True, undefined=StrictUndefined)
     page = templates.get_template("report.html").render(title=title, summary=summary, sections=sections)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,15 +51,12 @@ class Run:
     def bin_s(self) -> float:
         return 0.25 * max(1, math.ceil(4 * self.planned_s[-1] / MOST_BINS))
 
-    def over_time(self, values: NDArray[np.generic], reduce: Callable[[Floats], object]) -> Points:
+    def over_time(self, values: NDArray[np.generic], reduce: Callable[[Floats], Any]) -> Points:
         """Reduce one number per request, NaN left out, in each bin of planned time."""
         edges_s = self.bin_s * np.arange(1, math.ceil(self.planned_s[-1] / self.bin_s))
         parts = np.split(values.astype(float), np.searchsorted(self.planned_s, edges_s))
         known = (part[~np.isnan(part)] for part in parts)
-        return [
-            ((at + 0.5) * self.bin_s, float(reduce(part)) if len(part) else None)
-            for at, part in enumerate(known)
-        ]  # type: ignore[arg-type]
+        return [((at + 0.5) * self.bin_s, float(reduce(part)) if len(part) else None) for at, part in enumerate(known)]
 
     def per_second(self, values: NDArray[np.generic]) -> Points:
         return [(time_s, (total or 0) / self.bin_s) for time_s, total in self.over_time(values, np.sum)]

@@ -18,9 +18,7 @@ Step = tuple[float, float]
 
 def parse_steps(text: str) -> list[Step]:
     try:
-        steps = [
-            (float(rate), float(length)) for rate, length in (step.split(":") for step in text.split(","))
-        ]
+        steps = [(float(rate), float(length)) for rate, length in (step.split(":") for step in text.split(","))]
     except ValueError:
         steps = []
     if not steps or not all(0 <= rate < math.inf and 0 < length < math.inf for rate, length in steps):
@@ -44,7 +42,7 @@ def from_trace(
     length_s: float = math.inf,
     seed: int = 0,
 ) -> Floats:
-    """`length_s` of replay from `start_s` into the trace, played `speed` times as fast, with `scale` times the requests."""
+    """Play for `length_s` from `start_s` into the trace, `speed` times as fast, with `scale` times the requests."""
     if not (0 < speed < math.inf and 0 < scale < math.inf):
         raise InputError(f"--speed is {speed:g} and --scale is {scale:g}; expected numbers above zero")
     starts_s, period_s = (trace.times_s - start_s) / speed, trace.period_s / speed

@@ -44,9 +44,7 @@ class Pipeline:
 
     def slate(self, user: int, candidates: Candidates, model: str) -> list[int]:
         scores = self.models[model](self.funnel.history.fine(user, *candidates))
-        item_ids: list[int] = self._item_ids[
-            candidates.items[best_first(scores)[: self.manifest.shown]]
-        ].tolist()
+        item_ids: list[int] = self._item_ids[candidates.items[best_first(scores)[: self.manifest.shown]]].tolist()
         return item_ids
 
     def rank(self, user_id: int, tiers: Tiers) -> list[int]:

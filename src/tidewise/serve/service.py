@@ -42,9 +42,7 @@ def priced_service(pipeline: Pipeline, target_ms: float) -> App:
 
 def fixed_service(pipeline: Pipeline, tiers: Tiers) -> App:
     """The same service with no agent in it."""
-    return _routes(
-        pipeline, lambda user_id: {"items": pipeline.rank(user_id, tiers), **tiers._asdict(), "price": 0.0}
-    )
+    return _routes(pipeline, lambda user_id: {"items": pipeline.rank(user_id, tiers), **tiers._asdict(), "price": 0.0})
 
 
 def parse_tiers(text: str, manifest: Manifest) -> Tiers:

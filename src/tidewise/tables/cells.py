@@ -7,6 +7,7 @@ from tidewise.tables.table import Table
 
 EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 and 1.234
 EPOCH_UNITS = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))  # above these sizes a Unix time is in ns, us or ms
+SERIAL_DAYS = 32_874, 54_789  # 1990 to 2050, as spreadsheets count
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%n", " %I:%M %p", " %I:%M:%S %p", " %I:%M:%S.%n %p")
 CALENDARS = (
     ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%Y"),
@@ -29,6 +30,8 @@ def seconds(table: Table, column: str) -> Floats:
     text = f"{table.sql(column)}::varchar"
     if table.scalar(rf"select regexp_full_match({text}, '[-+]?\d*([.,]\d+)?([eE][-+]?\d+)?') from t limit 1"):
         values = numbers(table, column)
+        if SERIAL_DAYS[0] < values.min() and values.max() < SERIAL_DAYS[1]:
+            raise table.error(0, "it could be a spreadsheet's day number, so use dates, or seconds from 0", column)
         return values / next((unit for size, unit in EPOCH_UNITS if values.min() > size), 1.0)
     iso = rf"case when regexp_matches({text}, '^\d{{4}}') then try_cast({text} as timestamptz) end"
     readings = [_epochs(table, iso)]
@@ -38,9 +41,7 @@ def seconds(table: Table, column: str) -> Floats:
     readings.sort(key=lambda reading: np.isnan(reading).sum())
     table.refuse(np.isnan(readings[0]), "expected a time such as 2026-01-31 14:05:00, or seconds", column)
     if len(readings) > 1 and not np.isnan(readings[1]).any():
-        table.refuse(
-            readings[0] != readings[1], "day or month could come first, so write it as 2026-01-31", column
-        )
+        table.refuse(readings[0] != readings[1], "day or month could come first, so write it as 2026-01-31", column)
     return readings[0]
 
 
@@ -99,4 +100,5 @@ def _other(mark: str) -> str:
 
 def _unspaced(name: str) -> str:
     """Without the spaces or apostrophes that group thousands, and with a plain minus."""
-    return rf"replace(regexp_replace({name}::varchar, '[ ''\x{{a0}}\x{{202f}}\x{{2019}}](\d{{3}})', '\1', 'g'), chr(8722), '-')"
+    grouping = r"[ ''\x{a0}\x{202f}\x{2019}](\d{3})"
+    return rf"replace(regexp_replace({name}::varchar, '{grouping}', '\1', 'g'), chr(8722), '-')"

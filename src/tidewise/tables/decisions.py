@@ -32,7 +32,8 @@ def read_decisions(path: Path, outcomes: Path | None, by: Sequence[str], knob: s
     """`by` holds column names; NAME:BINS cuts a number into that many quantiles."""
     bins = dict(map(_feature, by))
     optional = {**dict.fromkeys(("probability", "weight", "knob", "group", "version"), ()), **VALUE}
-    with open_table(path, {**IDENTITY, "tier": (), "cost": (), **dict.fromkeys(bins, ())}, optional) as table:
+    required = ["tier", "cost", *bins, *(["probability"] if outcomes else [])]
+    with open_table(path, {**IDENTITY, **dict.fromkeys(required, ())}, optional) as table:
         _keep_knob(table, knob)
         if "version" in table and "chosen" in table.layout.names:
             table.refuse(numbers(table, "version") != 1, "upgrade Tidewise to read this log", "version")
@@ -47,18 +48,14 @@ def read_decisions(path: Path, outcomes: Path | None, by: Sequence[str], knob: s
         elif "value" in table:
             values = numbers(table, "value")
         else:
-            raise InputError(
-                f"{path} does not say what each request earned; add --outcomes FILE or a column 'value'"
-            )
+            raise InputError(f"{path} does not say what each request earned; add --outcomes FILE or a column 'value'")
         weights = numbers(table, "weight", signed=False) if "weight" in table else np.ones(table.rows)
         table.refuse(weights == 0, "expected a number above zero", "weight")
         if "probability" in table:
             weights = weights / _probabilities(table, names)
         else:
             _require_every_tier(table, requests, tiers, names)
-        evidence = Evidence(
-            requests, groups.codes, tiers, values, costs, weights, paired="probability" not in table
-        )
+        evidence = Evidence(requests, groups.codes, tiers, values, costs, weights, paired="probability" not in table)
     return Decisions(evidence, names, features, groups.labels, notes)
 
 
@@ -87,21 +84,15 @@ def _groups(table: Table, bins: dict[str, int]) -> tuple[tuple[Feature, ...], Co
         if count:
             values = numbers(table, name)
             edges = np.unique(np.quantile(values, np.arange(1, count) / count))
-            part = Coded(
-                np.searchsorted(edges, values, side="right"), [str(each) for each in range(len(edges) + 1)]
-            )
+            part = Coded(np.searchsorted(edges, values, side="right"), [str(each) for each in range(len(edges) + 1)])
         else:
             part = table.coded(name, allow_empty=True)
         features.append(Feature(name=name, edges=tuple(edges) if count else None))
         found, codes = np.unique(groups.codes * len(part.labels) + part.codes, return_inverse=True)
         if len(found) > MAX_GROUPS:
-            raise InputError(
-                f"--by {name} makes {len(found):,} groups; the limit is {MAX_GROUPS:,}. Try {name}:10"
-            )
+            raise InputError(f"--by {name} makes {len(found):,} groups; the limit is {MAX_GROUPS:,}. Try {name}:10")
         pairs = (divmod(int(each), len(part.labels)) for each in found)
-        groups = Coded(
-            codes, [groups.labels[old] + "\t" * bool(place) + part.labels[new] for old, new in pairs]
-        )
+        groups = Coded(codes, [groups.labels[old] + "\t" * bool(place) + part.labels[new] for old, new in pairs])
     return tuple(features), groups
 
 
@@ -113,12 +104,8 @@ def _join(decisions: Table, path: Path, notes: list[str]) -> Floats:
     served = [label(each) for each in decisions.texts("id")]
     matched = len(earned.keys() & served)
     if not matched:
-        raise InputError(
-            f"no ID in {path} (such as {ids[0]!r}) is in {decisions.path} (such as {served[0]!r})"
-        )
-    notes.append(
-        f"{matched:,} of the {len(earned):,} IDs with an outcome are in the log; other decisions earned 0."
-    )
+        raise InputError(f"no ID in {path} (such as {ids[0]!r}) is in {decisions.path} (such as {served[0]!r})")
+    notes.append(f"{matched:,} of the {len(earned):,} IDs with an outcome are in the log; other decisions earned 0.")
     return np.array([earned.get(each, 0.0) for each in served])
 
 

@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import zlib
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ def locate(names: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
 def open_text(path: Path) -> Iterator[TextIO]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
             yield file
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8, JSON Lines or Parquet") from error
@@ -63,17 +64,13 @@ def text_layout(path: Path, wanted: Wanted) -> Layout:
     if not filled:
         raise InputError(f"{path} is empty")
     if filled[0][1].lstrip().startswith("{"):
-        return Layout(
-            "json", list({key: None for number, line in filled for key in _keys(path, number, line)})
-        )
+        return Layout("json", list({key: None for number, line in filled for key in _keys(path, number, line)}))
 
     # The header is the line that names the most wanted columns. What stands above it is a title.
     best, most = Layout("csv", [], ","), (-1, False)
     for number, line in filled:
         for separator in SEPARATORS:
-            names = next(
-                csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
-            )
+            names = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
             if (score := (len(locate(names, wanted)), len(names) > 1)) > most:
                 best, most = Layout("csv", names, separator, number), score
     if len(best.names) > MAX_COLUMNS:
@@ -88,22 +85,38 @@ def _keys(path: Path, number: int, line: str) -> list[str]:
         raise InputError(f"{path}, line {number}: expected one JSON object on each line") from error
 
 
+def copy_rows(path: Path, layout: Layout, copy: Path) -> None:
+    """Write what stands under a CSV file's header with one kind of line end, as DuckDB needs it."""
+    quoted = False
+    with open_text(path) as file, copy.open("w", encoding="utf-8", newline="") as rows:
+        for _ in range(layout.header_line):
+            file.readline()
+        while text := file.read(2**20):
+            quoted = quoted or '"' in text
+            rows.write(text)
+    if quoted:  # DuckDB drops, without a word, all that follows a quote which is never closed
+        with open_text(path) as file:
+            deque(_record_lines(path, file, layout), maxlen=0)
+
+
 def line_of(path: Path, layout: Layout, row: int) -> int:
     """The line on which a row starts, counting rows from 0 without the blank ones. Slow: for errors only."""
     with open_text(path) as file:
         if layout.kind == "json":
-            lines = (number for number, line in enumerate(file, 1) if line.strip() not in ("", "{}"))
+            lines: Iterator[int] = (number for number, line in enumerate(file, 1) if line.strip())
         else:
-            lines = _record_lines(file, layout)
+            lines = _record_lines(path, file, layout)
         return next(islice(lines, row, None), 0)
 
 
-def _record_lines(file: TextIO, layout: Layout) -> Iterator[int]:
-    reader = csv.reader(
-        islice(file, layout.header_line, None), delimiter=layout.separator, skipinitialspace=True
-    )
-    ended = 0
-    for cells in reader:
-        if "".join(cells).strip():
-            yield layout.header_line + ended + 1
-        ended = reader.line_num
+def _record_lines(path: Path, file: TextIO, layout: Layout) -> Iterator[int]:
+    lines = islice(file, layout.header_line, None)
+    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True, strict=True)
+    start = layout.header_line + 1
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                yield start
+            start = layout.header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {start} has a quote that is not closed properly ({error})") from error

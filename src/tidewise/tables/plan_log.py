@@ -7,6 +7,7 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.allocate.problem import Floats, Ints
+from tidewise.contracts.curves import tier_key
 from tidewise.contracts.stored import replacing
 from tidewise.tables.cells import numbers
 from tidewise.tables.table import MAX_ROWS, Coded, Table, database, open_table
@@ -21,6 +22,17 @@ class PlanLog:
     costs: Floats
     stands_for: Ints | None = None
     """Where requests lack tiers: the column that each cell repeats, which is its own if it was in the log."""
+
+    def gaps(self) -> str | None:
+        """A warning if requests lack tiers, which may also be a misspelling."""
+        if self.stands_for is None:
+            return None
+        present = self.stands_for == np.arange(len(self.tiers))
+        rarest = int(present.sum(axis=0).argmin())
+        return (
+            f"{(~present.all(axis=1)).sum():,} request(s) lack some tiers; a fixed tier gives them the next one down. "
+            f"The rarest tier, {self.tiers[rarest]!r}, has {present[:, rarest].sum():,} row(s)."
+        )
 
 
 def read_plan_log(path: Path) -> PlanLog:
@@ -47,7 +59,11 @@ def read_plan_log(path: Path) -> PlanLog:
 
 def ordered_tiers(table: Table, costs: Floats) -> Coded:
     """The column `tier`, coded from the cheapest on average to the dearest."""
-    codes, labels = table.coded("tier")
+    codes, spellings = table.coded("tier")
+    keys = [tier_key(spelling) for spelling in spellings]
+    usual = {keys[code]: spellings[code] for code in np.argsort(np.bincount(codes), kind="stable")}
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    codes, labels = np.array([places[key] for key in keys])[codes], [usual[key] for key in places]
     if len(labels) > MAX_TIERS:
         raise InputError(f"{table.path} has {len(labels):,} different tiers; the limit is {MAX_TIERS}")
     order = np.argsort(np.bincount(codes, costs) / np.bincount(codes), kind="stable")
@@ -60,17 +76,13 @@ def refuse_repeats(table: Table, requests: Ints, tiers: Ints, column: str) -> No
     if len(repeats := order[1:][np.diff(cells[order]) == 0]):
         row = int(repeats.min())
         pair = f"{column} {table.cell(row, column)} at tier {table.cell(row, 'tier')}"
-        raise table.error(
-            row, f"is a duplicate of {table.place(int((cells == cells[row]).argmax()))}: {pair}"
-        )
+        raise table.error(row, f"is a duplicate of {table.place(int((cells == cells[row]).argmax()))}: {pair}")
 
 
 def write_plan_log(path: Path, log: PlanLog) -> None:
     """As Parquet, with the requests numbered from 0."""
     requests, tiers = np.indices(log.values.shape).reshape(2, -1)
     with database() as connection, replacing(path) as draft:
-        connection.register(
-            "cells", {"r": requests, "t": tiers, "v": log.values.ravel(), "c": log.costs.ravel()}
-        )
+        connection.register("cells", {"r": requests, "t": tiers, "v": log.values.ravel(), "c": log.costs.ravel()})
         query = "select r as request, $tiers[t + 1] as tier, v as value, c as cost from cells"
         connection.sql(query, params={"tiers": log.tiers}).write_parquet(str(draft.absolute()))

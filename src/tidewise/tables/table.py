@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from tidewise._errors import InputError
 from tidewise.allocate.problem import Ints
 from tidewise.contracts.curves import label
-from tidewise.tables.layout import Layout, Wanted, line_of, locate, text_layout
+from tidewise.tables.layout import Layout, Wanted, copy_rows, line_of, locate, text_layout
 
 MAX_ROWS = 100_000_000
 BLANKS = "' \t\u00a0'"  # as SQL
+BEYOND = [f"beyond{place}" for place in range(4)]  # room to catch cells that the header has no name for
 
 
 class Coded(NamedTuple):
@@ -37,9 +38,7 @@ def database() -> Iterator[duckdb.DuckDBPyConnection]:
 
 
 @contextmanager
-def open_table(
-    path: Path, required: Wanted, optional: Wanted | None = None, rest: bool = False
-) -> Iterator["Table"]:
+def open_table(path: Path, required: Wanted, optional: Wanted | None = None, rest: bool = False) -> Iterator["Table"]:
     """Load the named columns, or with `rest` all of them. Names match in any case; blank rows are dropped."""
     if not path.is_file():
         raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
@@ -68,9 +67,7 @@ class Table:
         with path.open("rb") as file:
             parquet = file.read(4) == b"PAR1"
         if parquet:
-            described = connection.execute(
-                "describe from read_parquet(?, hive_partitioning = false)", [pattern]
-            )
+            described = connection.execute("describe from read_parquet(?, hive_partitioning = false)", [pattern])
             self.layout = Layout("parquet", [row[0] for row in described.fetchall()])
         else:
             self.layout = text_layout(path, wanted)
@@ -78,9 +75,7 @@ class Table:
         places = locate(names, wanted)
         if missing := [column for column in required if column not in places]:
             found = ", ".join(repr(name[:40]) for name in names[:20])
-            raise InputError(
-                f"{path} has no column {missing[0]!r}; it needs {', '.join(required)} and has {found}"
-            )
+            raise InputError(f"{path} has no column {missing[0]!r}; it needs {', '.join(required)} and has {found}")
         if rest:
             places = {name.strip(): [place] for place, name in enumerate(names) if name.strip()}
         if twice := [column for column, found in places.items() if len(found) > 1]:
@@ -93,41 +88,33 @@ class Table:
         if not self.rows:
             raise InputError(f"{path} has no rows under its header")
         if self.layout.kind == "csv":
-            self.refuse(
-                "spilled", "has more cells than the header; put quotes around a cell with a separator in it"
-            )
+            self.refuse("spilled", "has more cells than the header; put quotes around a cell with a separator in it")
 
     def _load(self, pattern: str) -> None:
         layout, kept = self.layout, sorted(set(self._columns.values()))
         every = [f"c{place}" for place in range(len(layout.names))]
-        text = {name: f"nullif(trim({name}::varchar, {BLANKS}), '')" for name in (*every, "beyond")}
+        cells = [f"nullif(trim({name}, {BLANKS}), '') as {name}" for name in kept]
         arguments: list[Any] = [pattern]
-        compression = "gzip" if self.path.suffix.lower() == ".gz" else "uncompressed"
-        if layout.kind == "csv":
-            source = f"""read_csv(?, columns = ?, delim = ?, skip = ?, compression = '{compression}', header = false,
-                auto_detect = false, quote = '"', escape = '"', null_padding = true, parallel = false,
-                hive_partitioning = false)"""
-            arguments += [
-                dict.fromkeys([*every, "beyond", "beyond2"], "VARCHAR"),
-                layout.separator,
-                layout.header_line,
-            ]
-            filled = f"trim(concat({', '.join(every)}, beyond), {BLANKS}) <> ''"
-            cells = [f"{text[name]} as {name}" for name in kept] + [
-                f"concat({text['beyond']}, beyond2) <> '' as spilled"
-            ]
-        elif layout.kind == "json":
-            source = f"""read_json(?, columns = ?, format = 'newline_delimited', compression = '{compression}',
-                hive_partitioning = false) r({", ".join(kept)})"""
-            arguments.append({layout.names[int(name[1:])]: "VARCHAR" for name in kept})
-            filled, cells = "true", [f"{text[name]} as {name}" for name in kept]
-        else:
-            source = f"read_parquet(?, hive_partitioning = false) r({', '.join(every)})"
-            filled, cells = f"not ({' and '.join(f'{name} is null' for name in kept)})", kept
-        query = (
-            f"create table t as select {', '.join(cells)} from {source} where {filled} limit {MAX_ROWS + 1}"
-        )
-        self._connection.execute(query, arguments)
+        with TemporaryDirectory() as scratch:
+            if layout.kind == "csv":
+                copy_rows(self.path, layout, Path(scratch, "rows"))
+                source = """read_csv(?, columns = ?, delim = ?, header = false, auto_detect = false,
+                    quote = '"', escape = '"', new_line = '\\n', null_padding = true, parallel = false)"""
+                columns = dict.fromkeys([*every, *BEYOND], "VARCHAR")
+                arguments = [f"{scratch}/rows", columns, layout.separator]
+                filled = f"trim(concat({', '.join(columns)}), {BLANKS}) <> ''"
+                cells.append(f"trim(concat({', '.join(BEYOND)}), {BLANKS}) <> '' as spilled")
+            elif layout.kind == "json":
+                compression = "gzip" if self.path.suffix.lower() == ".gz" else "uncompressed"
+                source = f"""read_json(?, columns = ?, format = 'newline_delimited', hive_partitioning = false,
+                    compression = '{compression}') r({", ".join(kept)})"""
+                arguments.append({layout.names[int(name[1:])]: "VARCHAR" for name in kept})
+                filled = "true"
+            else:
+                source = f"read_parquet(?, hive_partitioning = false) r({', '.join(every)})"
+                filled, cells = " or ".join(f"{name} is not null" for name in kept), kept
+            query = f"select {', '.join(cells)} from {source} where {filled} limit {MAX_ROWS + 1}"
+            self._connection.execute(f"create table t as {query}", arguments)
 
     def __contains__(self, column: str) -> bool:
         return column in self._columns
@@ -164,31 +151,27 @@ class Table:
         if not allow_empty:
             self.refuse(f"{self.sql(column)} is null", f"has no {column}")
         codes = self._numbered(column)
-        query = f"select coalesce({self.sql(column)}::varchar, '') from t group by {self.sql(column)} order by min(rowid)"
+        name = self.sql(column)
+        query = f"select coalesce({name}::varchar, '') from t group by {name} order by min(rowid)"
         merged: dict[str, int] = {}
-        recode = [
-            merged.setdefault(label(text), len(merged))
-            for (text,) in self._connection.execute(query).fetchall()
-        ]
+        recode = [merged.setdefault(label(text), len(merged)) for (text,) in self._connection.execute(query).fetchall()]
         return Coded(np.array(recode)[codes], list(merged))
 
     def _numbered(self, column: str) -> Ints:
         name = self.sql(column)
-        query = f"""select t.rowid as row, first from t join (select {name} as cell, min(rowid) as first from t group by 1)
-            on {name} is not distinct from cell"""
+        query = f"""select t.rowid as row, first from t
+            join (select {name} as cell, min(rowid) as first from t group by 1) on {name} is not distinct from cell"""
         found = self._connection.execute(query).fetchnumpy()
         firsts = np.empty(self.rows, np.intp)
         firsts[found["row"]] = found["first"]
-        rank = np.cumsum(firsts == np.arange(self.rows)) - 1
+        rank: Ints = np.cumsum(firsts == np.arange(self.rows)) - 1
         return rank[firsts]
 
     def keep(self, rows: NDArray[np.bool_]) -> None:
         """Drop the other rows. Errors still name lines of the file."""
         self._origins = np.flatnonzero(rows)
         self._connection.register("kept", {"row": self._origins})
-        self._connection.execute(
-            "create or replace table t as from t where rowid in (from kept) order by rowid"
-        )
+        self._connection.execute("create or replace table t as from t where rowid in (from kept) order by rowid")
         self.rows = len(self._origins)
 
     def place(self, row: int) -> str:

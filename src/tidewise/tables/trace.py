@@ -10,9 +10,7 @@ from tidewise.allocate.problem import Floats
 from tidewise.tables.cells import numbers, seconds
 from tidewise.tables.table import open_table
 
-TIME = {
-    "time": ("timestamp", "period", "arrival", "datetime", "date", "minute", "seconds", "second", "ts", "t")
-}
+TIME = {"time": ("timestamp", "period", "arrival", "datetime", "date", "minute", "seconds", "second", "ts", "t")}
 COUNT = {"count": ("requests", "arrivals", "hits")}
 
 
@@ -29,6 +27,8 @@ def read_trace(path: Path) -> Trace:
         order = np.argsort(times_s, kind="stable")
         times_s = times_s[order] - times_s[order[0]]
         if "count" not in table:
+            if len(table.layout.names) > 1 and len(times_s) > 4 and np.ptp(np.diff(times_s)) == 0 < times_s[1]:
+                raise InputError(f"{path} has evenly spaced times, like counts per period; name that column 'count'")
             return Trace(times_s)
         counts = numbers(table, "count", signed=False)[order]
     gaps_s = np.diff(np.unique(times_s))

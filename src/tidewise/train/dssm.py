@@ -1,6 +1,7 @@
 """A two-tower retrieval model (DSSM): users and items meet only in the cosine of their vectors."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,7 +43,7 @@ class Dssm:
             self._user_tower = Tower([np.arange(users)])
             self._item_tower = Tower([np.arange(len(kinds)), kinds, categories])
         towers = self._user_tower, self._item_tower
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [each for tower in towers for each in tower.tables.parameters()]},
             {
                 "params": [each for tower in towers for each in tower.layers.parameters()],
@@ -58,9 +59,7 @@ class Dssm:
         bias = (chances / chances.sum()).log()
         for step in range(steps):
             rows = torch.randint(len(users), (min(BATCH, len(users)),), generator=self._random)
-            others = torch.multinomial(
-                chances, min(NEGATIVES, self._items), replacement=True, generator=self._random
-            )
+            others = torch.multinomial(chances, min(NEGATIVES, self._items), replacement=True, generator=self._random)
             asking = self._user_tower(users[rows]) / TEMPERATURE
             offered = self._item_tower(torch.cat([items[rows], others]))
             bought = (asking * offered[: len(rows)]).sum(1) - bias[items[rows]]

@@ -8,9 +8,7 @@ from tidewise.contracts.bundle import COARSE, Manifest, Tiers
 from tidewise.features.funnel import Funnel, Scorer, best_first
 from tidewise.features.history import Array
 
-SHORTLIST = (
-    3  # slates; the best ranker is dear, and picks next to nothing that the cheapest puts lower than this
-)
+SHORTLIST = 3  # slates; the best ranker is dear, and picks next to nothing that the cheapest puts lower than this
 
 
 def expected_revenue(

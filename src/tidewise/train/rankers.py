@@ -44,7 +44,7 @@ def examples(funnel: Funnel, later: Purchases, users: int, depth: int, seed: int
     later = later.where(np.argsort(later.users, kind="stable"))
     starts = np.searchsorted(later.users, np.arange(users + 1))
     parts = []
-    for user in np.flatnonzero(baskets):
+    for user in np.flatnonzero(baskets).tolist():
         own = slice(starts[user], starts[user + 1])
         candidates = funnel.retrieve(user, depth)
         spend = np.bincount(later.items[own], later.spend[own], candidates.items.max() + 1)[candidates.items]
@@ -78,7 +78,5 @@ class Ranker:
         return np.asarray(self._booster.predict(features), np.float32)
 
     def onnx(self) -> bytes:
-        graph = convert_lightgbm(
-            self._booster, initial_types=[("features", FloatTensorType([None, self._width]))]
-        )
+        graph = convert_lightgbm(self._booster, initial_types=[("features", FloatTensorType([None, self._width]))])
         return bytes(graph.SerializeToString())

@@ -27,9 +27,7 @@ Progress = Callable[[str, float], None]
 """Gets the stage under way and how much of it is done."""
 
 
-def train_bundle(
-    purchases: Purchases, catalogue: Catalogue, folder: Path, progress: Progress, seed: int = 0
-) -> None:
+def train_bundle(purchases: Purchases, catalogue: Catalogue, folder: Path, progress: Progress, seed: int = 0) -> None:
     """The rankers learn the last weeks from a funnel that has not seen them. The funnel then catches up."""
     last_week = int(purchases.weeks.max())
     labelled = purchases.weeks > last_week - LABEL_WEEKS
@@ -51,9 +49,7 @@ def train_bundle(
     funnel = funnel_of(purchases, CATCH_UP_EPOCHS, "Bringing retrieval up to date")
 
     # Each knob's curve is taken with the others at their top.
-    ladder = [
-        manifest.top._replace(**{knob: tier}) for knob in Tiers._fields for tier in getattr(manifest, knob)
-    ]
+    ladder = [manifest.top._replace(**{knob: tier}) for knob in Tiers._fields for tier in getattr(manifest, knob)]
     expected = np.empty((users + 1, len(ladder)))
     for user in range(users + 1):
         expected[user] = expected_revenue(funnel, rankers, manifest, user, ladder)
@@ -61,7 +57,7 @@ def train_bundle(
 
     with writing_bundle(folder, manifest) as draft:
         user_vectors, item_vectors = towers.vectors()
-        arrays = {
+        arrays: dict[str, Array] = {
             "user_ids": catalogue.user_ids.astype(np.int64),
             "item_ids": catalogue.item_ids.astype(np.int64),
             "user_vectors": user_vectors,
@@ -80,9 +76,7 @@ def train_bundle(
 
 def _curves(tiers: tuple[object, ...], expected: Array, user_ids: Array) -> Curves:
     """The last row of `expected` is a stranger's. Costs are left to the agent, which measures them."""
-    expected = np.maximum.accumulate(
-        expected, axis=1
-    )  # more candidates can only help, whatever the shortlists did
+    expected = np.maximum.accumulate(expected, axis=1)  # more candidates can only help, whatever the shortlists did
     *known, stranger = (Curve(values=tuple(row.round(6)), costs=(0.0,) * len(tiers)) for row in expected)
     groups = dict(zip(map(str, user_ids), known, strict=True))
     return Curves(tiers=tuple(map(str, tiers)), by=(Feature(name="user"),), overall=stranger, groups=groups)

@@ -1,0 +1,77 @@
+"""Candidates scored, and CPU time, for the revenue of a fixed depth: on weeks that training never saw."""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tidewise import solve
+from tidewise.contracts.bundle import Tiers
+from tidewise.demo import journey
+from tidewise.serve.pipeline import Pipeline
+from tidewise.train.expected import expected_revenue
+
+DEPTHS = np.array([25, 50, 100, 200, 400, 800, 1600])
+COMPARED = (100, 200, 400)
+
+
+def measure(pipeline, households, ladder):
+    """Each household's slate and its CPU time at each tier."""
+    slates, cpu_ms = [], np.empty((len(households), len(ladder)))
+    for row, household in enumerate(households):
+        slates.append([])
+        for column, tiers in enumerate(ladder):
+            start = time.process_time()
+            slates[row].append(pipeline.rank(household, tiers))
+            cpu_ms[row, column] = 1000 * (time.process_time() - start)
+    return slates, cpu_ms
+
+
+def frontier(values, revenue, cpu_ms):
+    """(candidates, CPU ms, revenue) per basket, for plans made from `values` alone at rising budgets."""
+    rows = np.arange(len(values))
+    plans = (solve(values, DEPTHS, len(rows) * mean).tiers for mean in np.geomspace(DEPTHS[0], 800, 120))
+    return np.array(
+        [(DEPTHS[tiers].mean(), cpu_ms[rows, tiers].mean(), revenue[rows, tiers].mean()) for tiers in plans]
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bundle", type=Path, nargs="?", default=Path("tidewise-demo/bundle"))
+    pipeline = Pipeline(parser.parse_args().bundle)
+    baskets = journey.later_baskets(journey.data_folder())
+    households, rows = np.unique([basket.household for basket in baskets], return_inverse=True)
+    ladder = [Tiers(int(depth), int(depth), pipeline.manifest.top.model) for depth in DEPTHS]
+
+    slates, cpu_ms = measure(pipeline, households.tolist(), ladder)
+    revenue = np.array(
+        [[basket.revenue(slate) for slate in slates[row]] for basket, row in zip(baskets, rows, strict=True)]
+    )
+    parts = pipeline.funnel, pipeline.models, pipeline.manifest
+    own = np.array([expected_revenue(*parts, pipeline.row_of(household), ladder) for household in households.tolist()])[
+        rows
+    ]
+    cpu_ms = cpu_ms[rows]
+
+    print(f"{len(baskets):,} baskets; every retrieved candidate is scored by the large model")
+    for name, values in (
+        ("own curve", own),
+        ("shared curve x worth", np.outer(own[:, -1], own.mean(axis=0))),
+    ):
+        points = frontier(values, revenue, cpu_ms)
+        for depth in COMPARED:
+            column = DEPTHS.tolist().index(depth)
+            needed = revenue[:, column].mean()
+            # Revenue is noisy along the frontier. Take the point past which it never falls short again.
+            enough = np.minimum.accumulate(points[::-1, 2])[::-1] >= needed
+            scored, spent_ms, _ = points[enough.argmax()] if enough.any() else (np.nan,) * 3
+            print(
+                f"{name:21} for depth {depth}'s ${needed:.3f} a basket: {scored:4.0f} candidates,"
+                f" {1 - scored / depth:.0%} fewer; {1 - spent_ms / cpu_ms[:, column].mean():.0%} less CPU"
+            )
+
+
+if __name__ == "__main__":
+    main()

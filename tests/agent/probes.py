@@ -1,0 +1,27 @@
+"""Ways to look at an agent from outside."""
+
+import time
+
+from prometheus_client import REGISTRY
+
+
+def metric(name, agent, **labels):
+    return REGISTRY.get_sample_value(f"tidewise_{name}", {"module": agent._module.name, **labels})
+
+
+def cost_ms(agent, tier, knob="depth"):
+    return 1000 * metric("tier_cost_seconds", agent, knob=knob, tier=str(tier))
+
+
+def start_shedding(agent):
+    """Hold the agent where a long overload would bring it: requests worth under 5 are turned away."""
+    module = agent._module
+    module.regulator.shedding, module.least_stake, module.next_step_ms = True, 5.0, float("inf")
+
+
+def eventually(check, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,75 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+from tests.agent.probes import eventually, metric
+from tests.agent.simulation import Worker
+from tidewise.agent import decisions
+
+
+def read(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_decisions_are_written_in_the_background(new_agent, tmp_path):
+    knob = new_agent(log=tmp_path / "log.jsonl", shadow=True).knob("depth", [1, 2], default=1)
+    with knob.choose(value=3, group={"country": "se", "tier": "gold"}, id='a"\n1'):
+        pass
+    [record] = eventually(lambda: read(tmp_path / "log.jsonl"))
+    expected = {
+        "version": 1,
+        "id": 'a"\n1',
+        "tier": "1",
+        "chosen": "2",
+        "probability": 1,
+        "worth": 3,
+        "country": "se",
+    }
+    assert record.items() >= expected.items()
+
+
+def test_logged_probabilities_are_the_true_ones_under_load(tmp_path, monkeypatch):
+    monkeypatch.setattr(decisions, "REQUESTS_PER_S", 10**9)
+    worker = Worker(log=tmp_path / "log.jsonl", explore=0.3)
+    worker.module.log._random.seed(0)
+    served = worker.run([(200, 40)])
+    worker.module.log.flush()
+    records = read(tmp_path / "log.jsonl")
+    assert served.on_time() > 0.995
+    for tier in ("25", "200", "800"):  # weighted by their inverse, any one tier stands for all requests
+        weight = sum(1 / record["probability"] for record in records if record["tier"] == tier)
+        assert weight == pytest.approx(len(served.tier), rel=0.12)
+
+
+def test_a_flood_is_sampled_and_weighted(new_agent, tmp_path):
+    agent = new_agent(log=tmp_path / "log.jsonl")
+    agent._module.log._random.seed(0)
+    agent._module.on_first_step = None  # this test does the flushing
+    knob = agent.knob("depth", [1])
+    for _ in range(12):
+        for _ in range(5000):
+            with knob.choose():
+                pass
+        agent._module.log.flush()
+    weights = np.array([record["weight"] for record in read(tmp_path / "log.jsonl")])
+    assert len(weights) < 15_000
+    assert weights.sum() == pytest.approx(60_000, rel=0.35)
+
+
+def test_a_full_log_is_rotated(new_agent, tmp_path, monkeypatch):
+    monkeypatch.setattr(decisions, "ROTATE_BYTES", 1)
+    with new_agent(log=tmp_path / "log.jsonl").knob("depth", [1]).choose():
+        pass
+    assert eventually((tmp_path / "log.1.jsonl").exists)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110
+def test_a_full_disk_costs_only_the_log(new_agent, tmp_path):
+    agent = new_agent(log=tmp_path / "log.jsonl")
+    (tmp_path / "log.jsonl").unlink()
+    (tmp_path / "log.jsonl").symlink_to("/dev/full")
+    with agent.knob("depth", [1, 2]).choose() as tier:
+        assert tier == 2
+    assert eventually(lambda: metric("faults_total", agent, kind="log_dropped")) == 1

@@ -1,0 +1,32 @@
+import subprocess
+import sys
+
+import pytest
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def test_importing_loads_nothing_heavy():
+    code = "import sys, tidewise; tidewise.solve; print(*sys.modules)"
+    assert not {"duckdb", "pydantic", "prometheus_client", "torch", "typer"} & set(python(code).stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "extra"),
+    [
+        (["serve", "x"], "serve"),
+        (["replay", "http://127.0.0.1:1"], "serve"),
+        (["demo"], "demo"),
+        (["plan", "--help"], None),
+    ],
+)
+def test_a_missing_extra_is_named(arguments, extra):
+    hidden = ["aiohttp", "faiss", "fastapi", "lightgbm", "onnxruntime", "safetensors", "torch", "uvicorn"]
+    ended = python(
+        f"import sys; sys.modules.update(dict.fromkeys({hidden})); sys.argv[1:] = {arguments}\n"
+        "from tidewise import Agent; from tidewise.cli import main; main()"
+    )
+    assert ended.returncode == (1 if extra else 0)
+    assert not extra or f"pip install 'tidewise[{extra}]'" in ended.stderr

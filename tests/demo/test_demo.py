@@ -1,0 +1,33 @@
+import shutil
+
+import duckdb
+import numpy as np
+
+from tidewise.demo import journey, surge
+
+
+def test_nothing_of_the_later_weeks_reaches_training(shop, tmp_path):
+    shutil.copy(shop / "products.parquet", tmp_path)
+    lines = duckdb.read_parquet(str(shop / "transactions.parquet"))
+    altered = lines.filter("week > 43").project("* replace (999 as household_id, 1 as product_id, 1e6 as sales_value)")
+    lines.filter("week <= 43").union(altered).write_parquet(str(tmp_path / "transactions.parquet"))
+    for before, after in zip(journey.earlier_weeks(shop), journey.earlier_weeks(tmp_path), strict=True):
+        np.testing.assert_equal(vars(before), vars(after))
+    assert len(journey.later_baskets(shop)) == 80 * 4
+
+
+def test_revenue_is_what_the_basket_spent_on_what_was_shown_on_time():
+    assert journey.Basket(1, {5: 2.0, 6: 3.0}).revenue([6, 7]) == 3
+    run = surge.Run(np.zeros(3), np.array([99, 101, 5.0]), np.array([200, 200, 503]), np.zeros(3))
+    assert surge.Outcome("", run, np.array([3, 3, np.nan]), *np.zeros((4, 3))).revenue.tolist() == [3, 0, 0]
+
+
+def test_the_demo_from_end_to_end(tidewise, shop, bundle, tmp_path, monkeypatch, in_chromium):
+    monkeypatch.setattr(journey, "data_folder", lambda: shop)
+    for name, value in {"CALM_S": 0.3, "SURGE_S": 0.5, "CALIBRATION_REQUESTS": 10, "CALM_LOAD": 0.2}.items():
+        monkeypatch.setattr(surge, name, value)
+    shutil.copytree(bundle, tmp_path / "bundle")
+    status, out, _ = tidewise("demo", "--out", tmp_path)
+    assert status == 0 and out.count("Fixed ") == 4 and "than the best fixed tiers" in out
+    page = in_chromium(tmp_path / "report.html")
+    assert all(f'aria-label="{name}"' in page for name in ("Traffic", "Tiers", "Price", "Latency", "Revenue"))
