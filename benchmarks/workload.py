@@ -29,9 +29,12 @@ def python_work(cpu_ms):
 
 def native_work(cpu_ms):
     """Releases the GIL, as Faiss and ONNX Runtime do."""
-    end = time.thread_time() + cpu_ms / 1000
-    while (left_s := end - time.thread_time()) > 0:
-        hashlib.pbkdf2_hmac("sha256", b"", b"", 10 + int(2e6 * left_s))  # about two thirds of what is left
+    now, rounds = time.thread_time(), 30
+    end = now + cpu_ms / 1000
+    while now < end:
+        hashlib.pbkdf2_hmac("sha256", b"", b"", rounds)
+        then, now = now, time.thread_time()
+        rounds = 10 + int(0.7 * (end - now) * rounds / (now - then))  # most of what is left, at the pace just seen
 
 
 class Service:

@@ -40,7 +40,7 @@ def test_the_regulator_stays_in_bounds_whatever_it_is_told(steps):
     regulator = Regulator(100, may_shed=True)
     regulator.demand = Demand([(1.0, (0.5, 1.0), 1.0, (1.0, 2.0))])
     for now_ms, backlog_ms in steps:
-        regulator.step(now_ms, Observation(backlog_ms, 0, 1, 1, 2))
+        regulator.step(now_ms, Observation(backlog_ms, spent_ms=1, most_ms=2))
         assert 0 <= regulator.price <= 1 and 0 < regulator.admitted <= 1
 
 

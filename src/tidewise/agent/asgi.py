@@ -48,11 +48,7 @@ class Asgi:
             if queued_ms is None or not self._kernel_tells:
                 turns = watch_loop(WATCHED_TURNS)
                 queued_ms = turns.wait_ms(seen_ms) if turns else 0.0
-            module.behind += 1
-            try:
-                await turnstile.wait()
-            finally:
-                module.behind -= 1
+            await self._queue(turnstile)
             request = module.begin(queued_ms + clock_ms() - seen_ms)
             if module.log:
                 request.id = dict(scope.get("headers", ())).get(b"x-request-id", b"").decode("latin-1")
@@ -82,7 +78,7 @@ class Asgi:
         if not request.shed:
             token = door.module.request.set(request)
             try:
-                await _timed(self.app(scope, receive, reply), request)
+                await self._drive(self.app(scope, receive, reply), request)
             except BaseException as error:
                 # Task groups and middleware may wrap `Shed` or replace it, so go by the request's flag.
                 if not request.shed or isinstance(error, asyncio.CancelledError | KeyboardInterrupt | SystemExit):
@@ -96,29 +92,42 @@ class Asgi:
             await send({"type": "http.response.start", "status": door.status, "headers": headers})
             await send({"type": "http.response.body", "body": door.body})
 
+    @types.coroutine
+    def _drive(self, work: Awaitable[None], request: Request) -> Generator[Any, Any, None]:
+        """Await `work`, adding up the time for which it holds the event loop.
+
+        On a busy loop, a request that has waited for I/O ahead of its first choice goes through the
+        turnstile again. Its CPU work would otherwise run unsliced, along with all that woke with it.
+        """
+        module = self._door.module
+        steps: Any = work.__await__() if hasattr(work, "__await__") else work
+        resume, given = steps.send, None
+        while True:
+            request.resumed_ms = resumed_ms = clock_ms()
+            try:
+                signal = resume(given)
+            except StopIteration:
+                return
+            finally:
+                request.held_ms += clock_ms() - resumed_ms
+                request.resumed_ms = given = None
+            try:
+                resume, given = steps.send, (yield signal)
+                if module.busy and not (request.chosen or request.answered) and (turnstile := self._turnstile()):
+                    yield from self._queue(turnstile).__await__()
+            except BaseException as error:
+                resume, given = steps.throw, error
+
+    async def _queue(self, turnstile: Turnstile) -> None:
+        module = self._door.module
+        module.behind += 1
+        try:
+            await turnstile.wait()
+        finally:
+            module.behind -= 1
+
 
 def _connection(receive: Receive) -> Any:
     """ASGI does not pass the socket on. Under uvicorn, `receive` is a method of an object that has it."""
     transport: Any = getattr(getattr(receive, "__self__", None), "transport", None)
     return transport.get_extra_info("socket") if hasattr(transport, "get_extra_info") else None
-
-
-@types.coroutine
-def _timed(work: Awaitable[None], request: Request) -> Generator[Any, Any, None]:
-    """Await `work`, adding up the time for which it holds the event loop."""
-    steps: Any = work.__await__() if hasattr(work, "__await__") else work
-    resume: Callable[[Any], Any] = steps.send
-    given = None
-    while True:
-        request.resumed_ms = resumed_ms = clock_ms()
-        try:
-            signal = resume(given)
-        except StopIteration:
-            return
-        finally:
-            request.held_ms += clock_ms() - resumed_ms
-            request.resumed_ms = given = None
-        try:
-            resume, given = steps.send, (yield signal)
-        except BaseException as error:
-            resume, given = steps.throw, error

@@ -107,7 +107,7 @@ class Choice(Generic[Tier]):
         self._stopwatch = None
         if learned and (cost_ms >= CHEAP_MS or not serial % CHEAP_EVERY or learned.samples[served] <= WARM_UP):
             self._stopwatch = (
-                None if ledger.remote else Stopwatch(module.meter, request, now_ms, not others, ledger.inline)
+                None if ledger.remote else Stopwatch(module.meter, request, now_ms, not others, ledger.habits.inline)
             )
         return served
 
@@ -150,6 +150,8 @@ class Choice(Generic[Tier]):
         if finished and (self._stopwatch or ledger.remote):  # a block that was cut short says nothing of its cost
             cost_ms = self._learn(tier, now_ms, wall_ms)
         module.done_ms += cost_ms
+        if tier:
+            module.optional_done_ms += self._size * (ledger.cost_ms[tier] - ledger.cost_ms[0])
         own_ms = wall_ms if ledger.remote else cost_ms
         if request is None:
             waited_ms = wall_ms - own_ms
@@ -168,11 +170,11 @@ class Choice(Generic[Tier]):
         """Returns the block's cost, as well as it is known."""
         module, ledger = self._knob._module, self._knob._ledger
         alone = not self._others and module.blocks == self._serial
-        reading = self._stopwatch.read(now_ms, wall_ms, alone) if self._stopwatch else Reading(wall_ms)
+        reading = self._stopwatch.read(now_ms, wall_ms, alone) if self._stopwatch else Reading(wall_ms, wall_ms)
         if reading is None:
-            ledger.note_awaited()
+            ledger.habits.note_awaited()
             return self._cost_ms
-        if reading.own_ms < self._retry_ms and not module.shadow:
+        if reading.all_ms < self._retry_ms and not module.shadow:
             ledger.note_retry_fitted(tier)
         measured_ms = ledger.learn(tier, self._size, reading, wall_ms, 1 + module.open_blocks())
         return self._cost_ms if ledger.remote else measured_ms

@@ -3,18 +3,14 @@
 from collections import deque
 from collections.abc import Sequence
 
+from tidewise.agent.habits import Habits
 from tidewise.agent.stopwatch import Reading
 from tidewise.control.costs import Costs
 from tidewise.control.demand import Curve
 from tidewise.control.waits import Waits
 
 BIDS = 256  # enough to place a price within a few percent of spending, and to sort in under a millisecond
-WEIGHT = 0.05  # of one sample, in the running means here
-HOLDING = 0.5  # a lone block that computes for this share of its time is bound by the resource, not by I/O
-SATURATING = 0.8  # failing a lone block: overlapping ones that between them keep a core this busy
-OWN_WORK = 0.2  # blocks whose own threads do this share of the work around them do not hand theirs to others
 TAILS = 31
-INLINE_RUN = 32
 PATIENCE, MOST_PATIENCE = 32, 512  # requests, before a tier that seemed too slow is tried again
 
 
@@ -29,9 +25,7 @@ class Ledger:
         self._copy_costs()
         self.priced_ms = self.cost_ms
         """The costs that the current price was worked out for."""
-        self._lone_ratio: float | None = None
-        self._own_ms = self._shared_ms = 0.0
-        self._inline_run = 0
+        self.habits = Habits()
         self.holds = self.learned is None
         """An open block of this knob is work under way, and not a wait."""
         self.mean_worth: float | None = None
@@ -57,14 +51,6 @@ class Ledger:
         self.time_ms: Curve = learned_ms or self.cost_ms
         """What each tier takes of the deadline."""
 
-    @property
-    def inline(self) -> bool:
-        """Its blocks have long run without awaiting."""
-        return self._inline_run > INLINE_RUN
-
-    def note_awaited(self) -> None:
-        self._inline_run = 0
-
     def note_worth(self, worth: float) -> None:
         self._worths += 1
         mean = self.mean_worth or 0.0
@@ -83,31 +69,16 @@ class Ledger:
 
     def learn(self, tier: int, size: float, reading: Reading, wall_ms: float, sharers: int) -> float:
         """Returns the block's cost, as well as it is known."""
-        cost_ms = self._learn(tier, size, reading, wall_ms, sharers)
-        self._copy_costs()
-        return cost_ms
-
-    def _learn(self, tier: int, size: float, reading: Reading, wall_ms: float, sharers: int) -> float:
         assert self.learned is not None
-        cost_ms, shared_ms, inline = reading
-        self._inline_run = self._inline_run + 1 if inline else 0
-        if shared_ms is None:
+        self.habits.note(reading, wall_ms)
+        if reading.alone or not self.habits.hands_off:
+            cost_ms = reading.all_ms if reading.alone else reading.own_ms
             self.learned.observe(tier, cost_ms / size)
-            if not self.remote and wall_ms > 0:
-                ratio = cost_ms / wall_ms
-                self._lone_ratio = ratio if self._lone_ratio is None else 0.8 * self._lone_ratio + 0.2 * ratio
-                self.holds = self._lone_ratio >= HOLDING
-            return cost_ms
-        self._own_ms += (cost_ms - self._own_ms) * WEIGHT
-        self._shared_ms += (shared_ms - self._shared_ms) * WEIGHT
-        waits = self._lone_ratio is not None and not self.holds
-        if self._own_ms >= OWN_WORK * self._shared_ms or (waits and cost_ms):
-            self.learned.observe(tier, cost_ms / size)
-        else:  # the work is done in other threads, and whose it is cannot be told
-            self.learned.observe_shared(tier, shared_ms / size)
+        else:  # whose work the other threads did cannot be told
+            self.learned.observe_shared(tier, reading.all_ms / size)
             cost_ms = min(wall_ms, size * self.learned.ms[tier])
-        if self._lone_ratio is None:
-            self.holds = cost_ms * sharers >= SATURATING * wall_ms
+        self.holds = not self.remote and self.habits.holds(cost_ms * sharers, wall_ms)
+        self._copy_costs()
         return cost_ms
 
     def worth_retrying(self, tier: int, size: float, target_ms: float) -> bool:

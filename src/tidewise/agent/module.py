@@ -29,6 +29,7 @@ PARALLELISM_WINDOW = 3.0
 LONGEST_SAMPLE = 3.0  # one stream or stall must not outweigh a window of ordinary requests
 
 CROWDING = 1.3  # work under way shares the CPU with requests that come later, and ends that much later
+FADE = 0.9  # per step, of the sums that give the least cost of a request
 BUSY_CORES = 0.7  # one core is all that pure Python can use, so near that it may be queueing
 
 logger = logging.getLogger("tidewise")
@@ -57,14 +58,14 @@ class Module:
         self.behind = 0  # requests waiting at the turnstile
         self.blocks = 0
         self.meter = Meter()
-        self.spent_ms = self.least_ms = self.most_ms = self.done_ms = 0.0
+        self.spent_ms = self.least_ms = self.most_ms = self.done_ms = self.optional_done_ms = 0.0
         self.outcomes: Counter[str] = Counter()
         self.faults: Counter[str] = Counter()
         self._stepping = Lock()
         self._replies = Waits()  # from a request's last block to its reply
         self._queued_ms, self._arrivals, self._mean_queued_ms = 0.0, 0, 0.0
         self._stepped: tuple[float, float] | None = None  # (wall ms, CPU ms)
-        self._cores = 0.0
+        self._cores = self._recent_least_ms = self._recent_arrivals = 0.0
         self._demand_ms = self._window_ms = -math.inf
         for ledger in self.ledgers:
             ledger.reset()
@@ -163,8 +164,10 @@ class Module:
             self._mean_queued_ms = self._queued_ms / self._arrivals
         elif not self.behind:
             self._mean_queued_ms = 0.0
-        measured = any(each.holds for each in self.ledgers) and self._arrivals
-        waiting_ms = self.behind * self.least_ms / self._arrivals / self.parallelism if measured else 0.0
+        self._recent_least_ms = FADE * self._recent_least_ms + self.least_ms / self.parallelism
+        self._recent_arrivals = FADE * self._recent_arrivals + self._arrivals
+        measured = any(each.holds for each in self.ledgers) and self._recent_arrivals >= 1
+        waiting_ms = self.behind * self._recent_least_ms / self._recent_arrivals if measured else 0.0
         self._queued_ms, self._arrivals = 0.0, 0
         inside_ms = max((each.waits.backlog_ms(self.busy, bool(each.open)) for each in self.ledgers), default=0.0)
         if self.open_blocks() > 1:  # waits are known only once they are over, and work under way shows them ahead
@@ -173,8 +176,10 @@ class Module:
 
         unavoidable_ms = max((each.waits.baseline_ms + each.tail_ms for each in self.ledgers), default=0.0)
         spent_ms, least_ms, most_ms = (ms / self.parallelism for ms in (self.spent_ms, self.least_ms, self.most_ms))
-        self.spent_ms = self.least_ms = self.most_ms = 0.0
-        return Observation(self._mean_queued_ms + inside_ms, unavoidable_ms, spent_ms, least_ms, most_ms, waiting_ms)
+        # Blocks may queue after they have chosen, so their work weighs on the backlog until it is done.
+        optional_ms = max(spent_ms - least_ms, self.optional_done_ms / self.parallelism)
+        self.spent_ms = self.least_ms = self.most_ms = self.optional_done_ms = 0.0
+        return Observation(self._mean_queued_ms + inside_ms, unavoidable_ms, spent_ms, most_ms, optional_ms, waiting_ms)
 
     def _read_demand(self, now_ms: float) -> None:
         """Each knob's bids are weighed by how often it is chosen, which their number alone does not say."""

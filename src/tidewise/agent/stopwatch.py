@@ -14,9 +14,11 @@ from tidewise.agent.request import Request
 
 class Reading(NamedTuple):
     own_ms: float
-    """What is known to be this block's."""
-    shared_ms: float | None = None
-    """Where blocks overlapped: all work since the last one ended. Summed over blocks, it is right."""
+    """The work of the block's own thread or task."""
+    all_ms: float
+    """With other threads' work. Alone, that is its cost. Else it is what was done since the last block ended,
+    which is right when summed over blocks."""
+    alone: bool = True
     inline: bool = False
 
 
@@ -47,7 +49,7 @@ class Stopwatch:
         """None if the block awaited against expectation."""
         request = self._request
         if (self._turns and self._turns.count == self._turn) or (request and request.exclusive):
-            return Reading(wall_ms, inline=True)  # it held the loop, or the whole worker, throughout
+            return Reading(wall_ms, wall_ms, inline=True)  # it held the loop, or the whole worker, throughout
         if math.isnan(self._process_ms):
             return None
         thread_ms = 1000 * time.thread_time() - self._thread_ms
@@ -63,4 +65,4 @@ class Stopwatch:
             piece_ms = own_ms + piece_ms * (1 - thread_ms / process_ms)  # the loop's other work is not this block's
         else:  # a task that no adapter times
             own_ms, whole_ms = 0.0, process_ms
-        return Reading(min(wall_ms, whole_ms)) if alone else Reading(own_ms, piece_ms)
+        return Reading(own_ms, min(wall_ms, whole_ms) if alone else piece_ms, alone)

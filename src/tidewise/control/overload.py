@@ -4,6 +4,7 @@ SPAN = 0.2  # in targets of arrivals; a burst that arrives at once never complet
 SPANS = 2  # a pause grows the backlog in one span only
 URGENT = 0.6  # in targets; under this backlog there is still time to wait and see
 SWAMPED = 0.5  # in targets; with this much of the lowest tiers' work in plain sight, there is no need to wait and see
+SPARE = 0.2  # while this share of a span goes on higher tiers, a growing backlog is more likely noise
 DRAINING = 0.05  # a backlog that falls by less than this share of a span is standing
 
 
@@ -23,7 +24,8 @@ class Overload:
         span_ms = arrived_ms - self._arrived_ms
         if span_ms >= SPAN * self._target_ms:
             growth_ms = backlog_ms - self._backlog_ms - self._optional_ms
-            standing = backlog_ms > SPAN * self._target_ms and growth_ms > -DRAINING * span_ms
+            spare = self._optional_ms > SPARE * span_ms
+            standing = backlog_ms > SPAN * self._target_ms and growth_ms > -DRAINING * span_ms and not spare
             self._growing = self._growing + 1 if standing else 0
             self._arrived_ms, self._backlog_ms, self._optional_ms = arrived_ms, backlog_ms, 0.0
         if waiting_ms > SWAMPED * self._target_ms and backlog_ms + waiting_ms > self._target_ms:

@@ -23,8 +23,8 @@ class Observation(NamedTuple):
     backlog_ms: float
     unavoidable_ms: float = 0.0  # what a request spends on waits that no tier changes
     spent_ms: float = 0.0
-    least_ms: float = 0.0  # had all taken their lowest tier
     most_ms: float = 0.0  # had all taken their top tier
+    optional_ms: float = 0.0  # work above the lowest tiers
     waiting_ms: float = 0.0  # the lowest tiers of the requests that are known to be waiting
 
 
@@ -60,7 +60,7 @@ class Regulator:
         used = seen.spent_ms / seen.most_ms if seen.most_ms else None
         self._spending.step(elapsed_ms, self.backlog_ms, setpoint_ms, least, used)
 
-        overloaded = self._overload.step(now_ms, seen.backlog_ms, seen.spent_ms - seen.least_ms, seen.waiting_ms)
+        overloaded = self._overload.step(now_ms, seen.backlog_ms, seen.optional_ms, seen.waiting_ms)
         if self._may_shed and overloaded and used is not None:
             self.shedding = True
         if self.shedding:
