@@ -17,7 +17,8 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	for name in solver overhead surge overload revenue demo_surge; do \
+	test -d tidewise-demo/bundle || $(BIN)/tidewise demo
+	for name in solver overhead surge "surge --seeds 3 --shapes" overload revenue demo_surge; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 

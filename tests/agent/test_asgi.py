@@ -235,6 +235,22 @@ def test_a_saturated_loop_still_moves_the_price_and_answers_health_checks(new_ag
     assert done[-1][0] == 25 and done[-1][1] > 0
 
 
+def test_a_lone_client_calling_back_to_back_is_no_backlog(new_agent):
+    agent = new_agent(target_ms=400)
+    knob = agent.knob("depth", [1, 2])
+
+    async def app(scope, receive, send):
+        with knob.choose() as depth:
+            python_work(75 * depth)
+        await reply(send, b"%d" % depth)
+
+    async def main(app):
+        return [(await call(app))[1] for _ in range(6)]
+
+    assert asyncio.run(main(agent.asgi(app))) == [b"2"] * 6
+    assert agent.price == 0
+
+
 def test_the_wall_clock_plays_no_part(new_agent, monkeypatch):
     agent = new_agent()
     app = shop(agent)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Generator, MutableMapping
 from typing import Any
 
 from tidewise.agent import process
-from tidewise.agent.backlog import WATCHED_TURNS, clock_ms, socket_wait_ms, watch_loop
+from tidewise.agent.backlog import clock_ms, socket_wait_ms
 from tidewise.agent.door import Door
 from tidewise.agent.request import Request
 from tidewise.agent.turnstile import Turnstile
@@ -46,9 +46,8 @@ class Asgi:
             queued_ms = socket_wait_ms(_connection(receive))
             self._kernel_tells = self._kernel_tells or bool(queued_ms)
             if queued_ms is None or not self._kernel_tells:
-                turns = watch_loop(WATCHED_TURNS)
-                queued_ms = turns.wait_ms(seen_ms) if turns else 0.0
-            await self._queue(turnstile)
+                queued_ms = turnstile.unseen_ms(seen_ms)
+            await turnstile.wait()
             request = module.begin(queued_ms + clock_ms() - seen_ms)
             if module.log:
                 request.id = dict(scope.get("headers", ())).get(b"x-request-id", b"").decode("latin-1")
@@ -64,7 +63,7 @@ class Asgi:
             return None
         turnstile: Turnstile | None = getattr(self._thread, "turnstile", None)
         if turnstile is None or turnstile.loop is not loop:
-            turnstile = self._thread.turnstile = Turnstile(loop, self._door.module.target_ms)
+            turnstile = self._thread.turnstile = Turnstile(loop, self._door.module)
         return turnstile
 
     async def _serve(self, request: Request, scope: Message, receive: Receive, send: Send) -> None:
@@ -114,17 +113,9 @@ class Asgi:
             try:
                 resume, given = steps.send, (yield signal)
                 if module.busy and not (request.chosen or request.answered) and (turnstile := self._turnstile()):
-                    yield from self._queue(turnstile).__await__()
+                    yield from turnstile.wait().__await__()
             except BaseException as error:
                 resume, given = steps.throw, error
-
-    async def _queue(self, turnstile: Turnstile) -> None:
-        module = self._door.module
-        module.behind += 1
-        try:
-            await turnstile.wait()
-        finally:
-            module.behind -= 1
 
 
 def _connection(receive: Receive) -> Any:

@@ -29,6 +29,7 @@ MOST_STRETCH = 4.0  # blocks that share a core slow each other down, though a po
 
 # In targets:
 ADMISSION_MARGIN = 0.15  # while shedding, a near miss should make way for a sure thing
+MOST_SPREAD = 0.25  # kept in hand because busy threads hand their replies back at uneven times
 CALM = 0.1  # the backlog under which a tier that seemed too slow may be tried again
 
 
@@ -84,6 +85,7 @@ class Choice(Generic[Tier]):
             backlog_ms += request.queued_ms
             if module.busy:
                 backlog_ms += max(0.0, inside_ms - request.spent_ms - ledger.waits.baseline_ms)
+                left_ms -= min(ledger.tail_spread_ms, MOST_SPREAD * module.target_ms)
             if not request.chosen:
                 request.chosen, request.price = True, price
                 self._admit(request, bid * max(gains), backlog_ms, left_ms - size * ledger.time_ms[0])
@@ -174,6 +176,8 @@ class Choice(Generic[Tier]):
         if reading is None:
             ledger.habits.note_awaited()
             return self._cost_ms
+        if reading.inline:
+            module.inline_ms += wall_ms
         if reading.all_ms < self._retry_ms and not module.shadow:
             ledger.note_retry_fitted(tier)
         measured_ms = ledger.learn(tier, self._size, reading, wall_ms, 1 + module.open_blocks())

@@ -120,6 +120,4 @@ class DecisionLog:
 
 
 def _cell(value: object) -> str | None:
-    if value is None:
-        return None
-    return ("\t".join(map(label, value)) if isinstance(value, tuple) else label(value))[:LONGEST_TEXT]
+    return None if value is None else label(value)[:LONGEST_TEXT]

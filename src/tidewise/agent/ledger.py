@@ -40,7 +40,7 @@ class Ledger:
         self.bids: deque[tuple[float, Curve, float, int]] = deque(maxlen=BIDS)  # worth, gains, size, serial
         self.waits = Waits()
         self.tails_ms: deque[float] = deque(maxlen=TAILS)  # from the end of a block to the reply
-        self.tail_ms = 0.0
+        self.tail_ms = self.tail_spread_ms = 0.0
         self.chosen = [0] * len(self.labels)
 
     def _copy_costs(self) -> None:
@@ -66,6 +66,7 @@ class Ledger:
             self._copy_costs()
         if tails_ms := sorted(self.tails_ms):  # the median, since a few long polls would sway a mean
             self.tail_ms = tails_ms[(len(tails_ms) - 1) // 2]
+            self.tail_spread_ms = tails_ms[(len(tails_ms) - 1) * 9 // 10] - self.tail_ms
 
     def learn(self, tier: int, size: float, reading: Reading, wall_ms: float, sharers: int) -> float:
         """Returns the block's cost, as well as it is known."""

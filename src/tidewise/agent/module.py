@@ -57,6 +57,7 @@ class Module:
         self.in_flight: set[Request] = set()
         self.behind = 0  # requests waiting at the turnstile
         self.blocks = 0
+        self.inline_ms = 0.0  # all the time for which blocks have held the event loop
         self.meter = Meter()
         self.spent_ms = self.least_ms = self.most_ms = self.done_ms = self.optional_done_ms = 0.0
         self.outcomes: Counter[str] = Counter()

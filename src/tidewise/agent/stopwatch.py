@@ -4,11 +4,12 @@ No single clock does it. Wall time counts other requests' work and waits on I/O,
 misses native and pooled threads, and the process's CPU time counts everybody.
 """
 
+import asyncio
 import math
 import time
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
+from weakref import WeakKeyDictionary
 
-from tidewise.agent.backlog import watch_loop
 from tidewise.agent.request import Request
 
 
@@ -29,13 +30,39 @@ class Meter:
         self.cut_ms = 0.0
 
 
+class Turns:
+    """Shows whether an event loop has turned, and so whether a block has awaited, with one callback at a time."""
+
+    _of_loop: ClassVar["WeakKeyDictionary[asyncio.AbstractEventLoop, Turns]"] = WeakKeyDictionary()
+
+    def __init__(self) -> None:
+        self.count, self._watching = 0, False
+
+    @classmethod
+    def watch(cls) -> "Turns | None":
+        """Count the next turn of this thread's loop, if it runs one."""
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            return None
+        if (turns := cls._of_loop.get(loop)) is None:
+            turns = cls._of_loop[loop] = cls()
+        if not turns._watching:
+            turns._watching = True
+            loop.call_soon(turns._turned)
+        return turns
+
+    def _turned(self) -> None:
+        self.count, self._watching = self.count + 1, False
+
+
 class Stopwatch:
     __slots__ = ("_held_ms", "_meter", "_process_ms", "_request", "_thread_ms", "_turn", "_turns")
 
     def __init__(self, meter: Meter, request: Request | None, now_ms: float, first: bool, inline: bool) -> None:
         """`first` says that no other block is open, and `inline` that this one is not expected to await."""
         self._meter, self._request = meter, request
-        self._turns = watch_loop(1)
+        self._turns = Turns.watch()
         self._turn = self._turns.count if self._turns else 0
         if inline and self._turns:  # the CPU clocks are system calls, and would not be needed
             self._process_ms = math.nan

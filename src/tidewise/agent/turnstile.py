@@ -9,6 +9,7 @@ import asyncio
 from collections import deque
 
 from tidewise.agent.backlog import clock_ms
+from tidewise.agent.module import Module
 
 SLICE = 0.04  # in targets
 QUIET_MS = 0.08  # a turn this short accepted and parsed nothing
@@ -17,46 +18,58 @@ SHARE = 4.0  # whatever else the loop does, requests get this many times as long
 
 
 class Turnstile:
-    def __init__(self, loop: asyncio.AbstractEventLoop, target_ms: float) -> None:
-        self.loop, self._slice_ms = loop, SLICE * target_ms
+    def __init__(self, loop: asyncio.AbstractEventLoop, module: Module) -> None:
+        self.loop, self._module, self._slice_ms = loop, module, SLICE * module.target_ms
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._running = False
-        self._each_ms = self._slice_ms  # how long a request holds the loop before it first awaits
-        self._mark_ms = self._ended_ms = 0.0
+        self._each_ms = self._slice_ms  # how long a request holds the loop
+        self._count = 0  # requests in the last slice
+        self._began_ms = self._ended_ms = self._turned_ms = self._inline_ms = 0.0
 
-    def wait(self) -> asyncio.Future[None]:
+    async def wait(self) -> None:
         turn = self.loop.create_future()
         self._waiting.append(turn)
         if not self._running:
-            self._running = True
+            self._running, self._began_ms = True, clock_ms()
             self._release(0.0)
-        return turn
+        self._module.behind += 1
+        try:
+            await turn
+        finally:
+            self._module.behind -= 1
+
+    def unseen_ms(self, now_ms: float) -> float:
+        """Where the kernel won't say: a request that joins a queue came in, on average, halfway through a slice."""
+        return (now_ms - self._began_ms) / 2 if self._waiting and self._ended_ms > self._began_ms else 0.0
 
     def _release(self, gap_ms: float) -> None:
         # Callbacks run in order, so exactly the released requests run between these two.
         self.loop.call_soon(self._begin)
-        count = min(len(self._waiting), max(1, round(max(self._slice_ms, SHARE * gap_ms) / self._each_ms)))
-        for _ in range(count):
+        self._count = min(len(self._waiting), max(1, round(max(self._slice_ms, SHARE * gap_ms) / self._each_ms)))
+        for _ in range(self._count):
             if not (turn := self._waiting.popleft()).done():
                 turn.set_result(None)
-        self.loop.call_soon(self._end, count)
+        self.loop.call_soon(self._end)
 
     def _begin(self) -> None:
-        self._mark_ms = clock_ms()
+        self._began_ms = clock_ms()
 
-    def _end(self, count: int) -> None:
-        self._ended_ms = now_ms = clock_ms()
-        self._each_ms = max((now_ms - self._mark_ms) / count, self._each_ms / 2, 1e-3)
-        self._mark_ms = now_ms
+    def _end(self) -> None:
+        self._ended_ms = self._turned_ms = clock_ms()
+        self._inline_ms = self._module.inline_ms
         self.loop.call_soon(self._listen, 0)
 
     def _listen(self, quiet_turns: int) -> None:
         now_ms = clock_ms()
-        quiet_turns = quiet_turns + 1 if now_ms - self._mark_ms < QUIET_MS else 0
-        self._mark_ms = now_ms
-        if quiet_turns < QUIET_TURNS and now_ms - self._ended_ms < self._slice_ms / 2:
+        quiet_turns = quiet_turns + 1 if now_ms - self._turned_ms < QUIET_MS else 0
+        self._turned_ms, gap_ms = now_ms, now_ms - self._ended_ms
+        if quiet_turns < QUIET_TURNS and gap_ms < self._slice_ms / 2:
             self.loop.call_soon(self._listen, quiet_turns)
-        elif self._waiting:
-            self._release(now_ms - self._ended_ms)
+            return
+        # Some middleware runs the handler in a task of its own, a turn or two later. That work is the slice's.
+        spilled_ms = min(self._module.inline_ms - self._inline_ms, gap_ms)
+        self._each_ms = max((self._ended_ms - self._began_ms + spilled_ms) / self._count, self._each_ms / 2, 1e-3)
+        if self._waiting:
+            self._release(gap_ms - spilled_ms)
         else:
             self._running = False

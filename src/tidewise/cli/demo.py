@@ -1,3 +1,4 @@
+import signal
 import time
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +23,7 @@ def demo(
 
         data = journey.data_folder()
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no service is left behind
     bundle, report = out / "bundle", out / "report.html"
     with progress() as bar:
         status = Status(bar)

@@ -30,6 +30,5 @@ def serve(
     config = uvicorn.Config(app, host, port, log_level="warning", backlog=BACKLOG)
     config.load()
     gc.freeze()  # a full collection of what start-up loaded would take much of a latency target
-    if notes.is_terminal:
-        notes.print(f"Serving http://{host}:{port}/rank?user=1")
+    notes.print(f"Serving http://{host}:{port}/rank?user=1")
     uvicorn.Server(config).run()

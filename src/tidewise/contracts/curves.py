@@ -49,7 +49,7 @@ class Curves(BaseModel, frozen=True):
 
 def group_key(by: Sequence[Feature], group: object) -> str:
     """The key for one value, a tuple in the order of `by`, or a mapping by name. Raises if one is missing."""
-    if len(by) == 1 and not isinstance(group, Mapping | tuple):
+    if len(by) == 1 and not isinstance(group, Mapping):
         return _part(by[0], group)
     if isinstance(group, Mapping):
         named = {str(name).casefold(): value for name, value in group.items()}
@@ -73,6 +73,8 @@ def tier_key(name: str) -> str:
 
 def label(value: object) -> str:
     """One spelling for a tier or a group, whether Python, a spreadsheet or a data frame wrote it."""
+    if isinstance(value, tuple):
+        return "|".join(map(label, value))
     text = unicodedata.normalize("NFC", str(value).strip())
     if text.endswith("0") and ("." in text or "," in text) and (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)):
         return whole[1]

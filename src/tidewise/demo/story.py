@@ -63,7 +63,7 @@ def write_story(path: Path, steps: Sequence[Step], outcomes: Sequence[Outcome]) 
     sections = [
         Section(
             "Result",
-            verdict(outcomes) + " Fixed tiers read depth, candidates, model.",
+            verdict(outcomes) + " Fixed tiers are named by items retrieved, items ranked finely, and model.",
             grid=closing_table(outcomes),
         ),
         Section(
@@ -73,6 +73,7 @@ def write_story(path: Path, steps: Sequence[Step], outcomes: Sequence[Outcome]) 
                 {**on_time, "Arrivals": run.per_second(np.ones(len(run.status)))},
                 "Seconds",
                 "Requests a second",
+                dashed="Arrivals",
             ),
         ),
         Section("Tiers", "Items per request under Tidewise, on average.", chart(tiers, "Seconds", "Items")),

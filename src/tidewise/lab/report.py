@@ -13,7 +13,7 @@ from pygal.style import Style
 from tidewise.contracts.stored import replacing
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#a0a0a0")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#333333", "#56b4e9", "#a0a0a0")
 
 Points = Sequence[tuple[float, float | None]]
 
@@ -37,9 +37,10 @@ def chart(
     x_title: str,
     y_title: str,
     dots: Mapping[str, Sequence[tuple[float, float, str]]] | None = None,
+    dashed: str = "",
     **options: Any,
 ) -> Markup:
-    """A line breaks where a point is None. A dot is (x, y, label). `options` are pygal's."""
+    """A line breaks where a point is None. A dot is (x, y, label). `dashed` names a line; `options` are pygal's."""
     style = Style(
         background="transparent",
         plot_background="transparent",
@@ -73,7 +74,8 @@ def chart(
         **{**defaults, **options},
     )
     for name, points in lines.items():
-        figure.add(name, list(points), show_dots=False, allow_interruptions=True, stroke_style={"width": 2})
+        stroke = {"width": 2, "dasharray": "3, 7"} if name == dashed else {"width": 2}
+        figure.add(name, list(points), show_dots=False, allow_interruptions=True, stroke_style=stroke)
     for name, marks in (dots or {}).items():
         figure.add(name, [{"value": (x, y), "label": text} for x, y, text in marks], stroke=False, dots_size=5)
     tree = figure.render_tree()

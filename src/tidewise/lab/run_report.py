@@ -30,7 +30,7 @@ def latency_section(runs: Mapping[str, Run], target_ms: float, timeout_ms: float
     return Section(
         "Latency",
         f"The 99th percentile, from each request's planned time. One with no reply counts as {timeout_ms:,.0f} ms.",
-        chart(logs, "Seconds", "ms", y_labels=labels, include_x_axis=False),
+        chart(logs, "Seconds", "ms", dashed="Target", y_labels=labels, include_x_axis=False),
     )
 
 

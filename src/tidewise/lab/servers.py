@@ -8,8 +8,9 @@ import time
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from tempfile import TemporaryFile
 
-START_S = 60.0
+START_S, STOP_S = 60.0, 1.0
 
 
 def free_port() -> int:
@@ -27,22 +28,22 @@ def fetch(url: str) -> bytes:
 def running(
     command: Sequence[str], port: int, environment: Mapping[str, str] | None = None, health: str = "/healthz"
 ) -> Iterator[str]:
-    """Yield the service's URL once it is healthy. Its backlog is of no interest afterwards, so it is killed."""
-    url = f"http://127.0.0.1:{port}"
-    process = subprocess.Popen(
-        command, env={**os.environ, **(environment or {})}, process_group=0, stdin=subprocess.DEVNULL
-    )
-    try:
-        deadline_s = time.monotonic() + START_S
-        while not _answers(url + health):
-            if process.poll() is not None or time.monotonic() > deadline_s:
-                raise ChildProcessError(f"{' '.join(command)} did not come up")
-            time.sleep(0.05)
-        yield url
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    """Yield the service's URL once it is healthy. Its backlog is of no interest afterwards, so it is cut short."""
+    url, variables = f"http://127.0.0.1:{port}", {**os.environ, **(environment or {})}
+    with TemporaryFile("w+") as errors, subprocess.Popen(command, env=variables, stderr=errors) as process:
+        try:
+            deadline_s = time.monotonic() + START_S
+            while not _answers(url + health):
+                if process.poll() is not None or time.monotonic() > deadline_s:
+                    errors.seek(0)
+                    raise ChildProcessError(f"{' '.join(command)} did not come up:\n{errors.read()}")
+                time.sleep(0.05)
+            yield url
+        finally:
+            process.send_signal(signal.SIGINT)  # a server with workers takes them along
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(STOP_S)
+            process.kill()
 
 
 def _answers(url: str) -> bool:
