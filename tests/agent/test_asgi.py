@@ -235,6 +235,25 @@ def test_a_saturated_loop_still_moves_the_price_and_answers_health_checks(new_ag
     assert done[-1][0] == 25 and done[-1][1] > 0
 
 
+def test_a_crowd_is_shed_only_if_the_lowest_tiers_cannot_serve_it(new_agent):
+    def statuses(lowest_ms):
+        agent = new_agent(target_ms=400)
+        outer, inner = agent.knob("depth", [1, 100]), agent.knob("model", [1, 2])
+
+        async def app(scope, receive, send):
+            with outer.choose() as depth, inner.choose(size=depth) as model:
+                python_work(lowest_ms + 0.1 * depth * model)
+            await reply(send)
+
+        async def main(app):
+            await call(app)
+            return {status for status, _ in await asyncio.gather(*(call(app) for _ in range(100)))}
+
+        return asyncio.run(main(agent.asgi(app)))
+
+    assert (statuses(lowest_ms=0), statuses(lowest_ms=10)) == ({200}, {200, 503})
+
+
 def test_a_lone_client_calling_back_to_back_is_no_backlog(new_agent):
     agent = new_agent(target_ms=400)
     knob = agent.knob("depth", [1, 2])

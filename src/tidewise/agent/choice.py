@@ -118,6 +118,7 @@ class Choice(Generic[Tier]):
         module = self._knob._module
         stake += 1e-300 * SPREAD[self._serial % SPREADS]  # parts requests that are all worth nothing
         module.stakes.append(stake)
+        module.choosers += 1
         if not module.regulator.shedding or module.shadow:
             return
         if stake < module.least_stake or spare_ms < ADMISSION_MARGIN * module.target_ms < spare_ms + backlog_ms:

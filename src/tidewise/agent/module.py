@@ -29,7 +29,7 @@ PARALLELISM_WINDOW = 3.0
 LONGEST_SAMPLE = 3.0  # one stream or stall must not outweigh a window of ordinary requests
 
 CROWDING = 1.3  # work under way shares the CPU with requests that come later, and ends that much later
-FADE = 0.9  # per step, of the sums that give the least cost of a request
+FADE = 0.9  # per step, of the counts that say what share of requests use a knob
 BUSY_CORES = 0.7  # one core is all that pure Python can use, so near that it may be queueing
 
 logger = logging.getLogger("tidewise")
@@ -57,6 +57,7 @@ class Module:
         self.in_flight: set[Request] = set()
         self.behind = 0  # requests waiting at the turnstile
         self.blocks = 0
+        self.choosers = 0  # requests that made their first choice since the last step
         self.inline_ms = 0.0  # all the time for which blocks have held the event loop
         self.meter = Meter()
         self.spent_ms = self.least_ms = self.most_ms = self.done_ms = self.optional_done_ms = 0.0
@@ -66,7 +67,7 @@ class Module:
         self._replies = Waits()  # from a request's last block to its reply
         self._queued_ms, self._arrivals, self._mean_queued_ms = 0.0, 0, 0.0
         self._stepped: tuple[float, float] | None = None  # (wall ms, CPU ms)
-        self._cores = self._recent_least_ms = self._recent_arrivals = 0.0
+        self._cores = self._recent_choosers = self._recent_arrivals = 0.0
         self._demand_ms = self._window_ms = -math.inf
         for ledger in self.ledgers:
             ledger.reset()
@@ -165,10 +166,7 @@ class Module:
             self._mean_queued_ms = self._queued_ms / self._arrivals
         elif not self.behind:
             self._mean_queued_ms = 0.0
-        self._recent_least_ms = FADE * self._recent_least_ms + self.least_ms / self.parallelism
-        self._recent_arrivals = FADE * self._recent_arrivals + self._arrivals
-        measured = any(each.holds for each in self.ledgers) and self._recent_arrivals >= 1
-        waiting_ms = self.behind * self._recent_least_ms / self._recent_arrivals if measured else 0.0
+        waiting_ms = self._waiting_ms()
         self._queued_ms, self._arrivals = 0.0, 0
         inside_ms = max((each.waits.backlog_ms(self.busy, bool(each.open)) for each in self.ledgers), default=0.0)
         if self.open_blocks() > 1:  # waits are known only once they are over, and work under way shows them ahead
@@ -181,6 +179,19 @@ class Module:
         optional_ms = max(spent_ms - least_ms, self.optional_done_ms / self.parallelism)
         self.spent_ms = self.least_ms = self.most_ms = self.optional_done_ms = 0.0
         return Observation(self._mean_queued_ms + inside_ms, unavoidable_ms, spent_ms, most_ms, optional_ms, waiting_ms)
+
+    def _waiting_ms(self) -> float:
+        """What the requests at the turnstile will cost, once requests are down to their lowest tiers.
+
+        Until then the least cost is not known: those tiers may be unmeasured, and sizes depend on other knobs.
+        """
+        choosers, self.choosers = self.choosers, 0
+        self._recent_choosers = FADE * self._recent_choosers + choosers
+        self._recent_arrivals = FADE * self._recent_arrivals + self._arrivals
+        if not choosers or self.spent_ms > self.least_ms or not any(each.holds for each in self.ledgers):
+            return 0.0
+        share = self._recent_choosers / max(self._recent_arrivals, self._recent_choosers)
+        return self.behind * share * self.least_ms / choosers / self.parallelism
 
     def _read_demand(self, now_ms: float) -> None:
         """Each knob's bids are weighed by how often it is chosen, which their number alone does not say."""

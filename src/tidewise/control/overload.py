@@ -2,7 +2,7 @@
 
 SPAN = 0.2  # in targets of arrivals; a burst that arrives at once never completes a span
 SPANS = 2  # a pause grows the backlog in one span only
-URGENT = 0.6  # in targets; under this backlog there is still time to wait and see
+URGENT = 0.8  # in targets; under this backlog requests are on time, and chance alone may have grown it
 SWAMPED = 0.5  # in targets; with this much of the lowest tiers' work in plain sight, there is no need to wait and see
 SPARE = 0.2  # while this share of a span goes on higher tiers, a growing backlog is more likely noise
 DRAINING = 0.05  # a backlog that falls by less than this share of a span is standing

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tidewise.demo.surge import SURGE, TARGET_MS, TIMEOUT_S, Outcome
-from tidewise.lab.report import Grid, Section, chart, write_report
+from tidewise.lab.report import Grid, Section, chart, log_chart, write_report
 from tidewise.lab.run_report import latency_section
 from tidewise.lab.schedule import Step
 
@@ -79,8 +79,10 @@ def write_story(path: Path, steps: Sequence[Step], outcomes: Sequence[Outcome]) 
         Section("Tiers", "Items per request under Tidewise, on average.", chart(tiers, "Seconds", "Items")),
         Section(
             "Price",
-            "What a CPU-millisecond had to earn before a request would spend it.",
-            chart({"Tidewise": run.over_time(100 * ours.price, np.median)}, "Seconds", "Cents per CPU-ms"),
+            "What a CPU-millisecond had to earn before a request would spend it. Where there is no line, it was free.",
+            log_chart(
+                {"Tidewise": run.over_time((100 * ours.price).round(2), np.median)}, "Seconds", "Cents per CPU-ms"
+            ),
         ),
         latency_section({each.name: each.run for each in outcomes}, TARGET_MS, 1000 * TIMEOUT_S),
         Section(

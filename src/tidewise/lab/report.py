@@ -1,5 +1,6 @@
 """Reports: one HTML file with its charts inline, and no script or link to anywhere."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +67,7 @@ def chart(
         y_title=y_title,
         legend_at_bottom=True,
         legend_at_bottom_columns=min(4, len(lines) + len(dots or ())),
+        margin_bottom=20 + 16 * ((len(lines) + len(dots or ()) - 1) // 4),  # pygal leaves a second row no room
         truncate_legend=40,
         print_labels=True,
         value_formatter=figure_text,
@@ -83,6 +85,16 @@ def chart(
         for script in [child for child in parent if child.tag == "script"]:
             parent.remove(script)
     return Markup(pygal.etree.etree.tostring(tree, encoding="unicode"))
+
+
+def log_chart(lines: Mapping[str, Points], x_title: str, y_title: str, **options: Any) -> Markup:
+    """A logarithmic y axis, on which zero breaks a line. pygal's own would bend the x axis too."""
+    logs = {name: [(x, math.log10(y) if y else None) for x, y in line] for name, line in lines.items()}
+    powers = [y for line in logs.values() for _, y in line if y is not None] or [0.0]
+    decades = range(math.floor(min(powers)), math.floor(max(powers) + 0.999) + 1 + (min(powers) == max(powers)))
+    labels = [{"value": power, "label": f"{10.0**power:,g}"} for power in decades]
+    span = (0, max(line[-1][0] for line in lines.values()))
+    return chart(logs, x_title, y_title, y_labels=labels, include_x_axis=False, xrange=span, **options)
 
 
 def figure_text(number: float) -> str:

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from tidewise.lab.report import Grid, Section, chart, write_report
+from tidewise.lab.report import Grid, Section, chart, log_chart, write_report
 from tidewise.lab.run import Run
 
 
@@ -22,15 +22,10 @@ def latency_section(runs: Mapping[str, Run], target_ms: float, timeout_ms: float
     lines = {name: run.p99_over_time(timeout_ms) for name, run in runs.items()}
     times_s = [time_s for time_s, _ in next(iter(lines.values()))]
     lines["Target"] = [(times_s[0], target_ms), (times_s[-1], target_ms)]
-    decades = np.log10([point for line in lines.values() for _, point in line if point])
-    ticks = [10.0**power for power in range(int(np.floor(decades.min())), int(np.ceil(decades.max())) + 1)]
-    # pygal's own logarithmic scale would bend the time axis too.
-    logs = {name: [(x, y and float(np.log10(y))) for x, y in line] for name, line in lines.items()}
-    labels = [{"value": float(np.log10(tick)), "label": f"{tick:,g}"} for tick in ticks]
     return Section(
         "Latency",
         f"The 99th percentile, from each request's planned time. One with no reply counts as {timeout_ms:,.0f} ms.",
-        chart(logs, "Seconds", "ms", dashed="Target", y_labels=labels, include_x_axis=False),
+        log_chart(lines, "Seconds", "ms", dashed="Target"),
     )
 
 
