@@ -1,7 +1,7 @@
 import pytest
 
 from tidewise._errors import InputError
-from tidewise.tables.trace import read_trace
+from tidewise.tables.trace import read_parameters, read_trace
 
 
 def read(tmp_path, text):
@@ -25,6 +25,12 @@ def read(tmp_path, text):
 )
 def test_times_as_people_write_them(tmp_path, times):
     assert read(tmp_path, "TIMESTAMP;tokens\n" + "".join(f"{time};1\n" for time in times)).times_s.tolist() == [0, 120]
+
+
+@pytest.mark.parametrize("above", ["", "Shoppers\n", "Shoppers,\n,\n", "sep=,\n"])
+def test_a_title_above_parameters_is_not_their_header(tmp_path, above):
+    (tmp_path / "params.csv").write_text(f"{above}user,shop\n1,north")
+    assert read_parameters(tmp_path / "params.csv") == [{"user": "1", "shop": "north"}]
 
 
 def test_a_gap_in_counts_is_no_traffic_and_not_a_long_period(tmp_path):

@@ -67,11 +67,12 @@ def text_layout(path: Path, wanted: Wanted) -> Layout:
         return Layout("json", list({key: None for number, line in filled for key in _keys(path, number, line)}))
 
     # The header is the line that names the most wanted columns. What stands above it is a title.
-    best, most = Layout("csv", [], ","), (-1, False)
+    best, most = Layout("csv", [], ","), (-1, False, False)
     for number, line in filled:
         for separator in SEPARATORS:
             names = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
-            if (score := (len(locate(names, wanted)), len(names) > 1)) > most:
+            words = sum(any(map(str.isalpha, name)) for name in names)  # a title has one, however it is padded
+            if (score := (len(locate(names, wanted)), words > 1, len(names) > 1)) > most:
                 best, most = Layout("csv", names, separator, number), score
     if len(best.names) > MAX_COLUMNS:
         raise InputError(f"{path} has {len(best.names):,} columns; the limit is {MAX_COLUMNS:,}")
