@@ -1,27 +1,14 @@
 import json
 import shutil
-import sys
 
 import httpx
 import pytest
 
-from tidewise.lab.servers import free_port, running
+from tidewise.demo.surge import deployment
 
 
 def test_the_service_ranks_and_reports(bundle):
-    port = free_port()
-    command = [
-        sys.executable,
-        "-m",
-        "tidewise",
-        "serve",
-        str(bundle),
-        "--port",
-        str(port),
-        "--target-ms",
-        "5000",
-    ]
-    with running(command, port) as url, httpx.Client(base_url=url, trust_env=False) as client:
+    with deployment(bundle, None, target_ms=5000) as url, httpx.Client(base_url=url, trust_env=False) as client:
         known, stranger = (client.get("/rank", params={"user": user}).json() for user in (1, 10**30))
         assert set(range(1008, 1016)) <= set(known.pop("items"))
         assert known == {"depth": 1600, "fine": 320, "model": "large", "price": 0}

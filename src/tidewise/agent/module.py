@@ -112,8 +112,10 @@ class Module:
 
     def in_parallel(self, request: Request | None) -> float:
         """How many blocks of other requests are under way, for each that can run at once."""
-        blocks = sum(len(each.open) for each in self.ledgers if each.holds)
-        return max(0, blocks - (len(request.open) if request else 0)) / self.parallelism
+        return max(0, self._holding_blocks() - (len(request.open) if request else 0)) / self.parallelism
+
+    def _holding_blocks(self) -> int:
+        return sum(len(each.open) for each in self.ledgers if each.holds)
 
     def fault(self) -> None:
         """Count the exception being handled, which is the agent's own. Only the first few are logged."""
@@ -157,7 +159,7 @@ class Module:
         then_ms, then_cpu_ms = first or self._stepped
         elapsed = max(now_ms - then_ms, 1e-6) / self.target_ms
         self._cores += ((cpu_ms - then_cpu_ms) / self.target_ms / elapsed - self._cores) * -math.expm1(-elapsed)
-        self.busy = self._cores >= BUSY_CORES or sum(len(each.open) for each in self.ledgers if each.holds) > 1
+        self.busy = self._cores >= BUSY_CORES or self._holding_blocks() > 1
         if now_ms - self._window_ms >= PARALLELISM_WINDOW * self.target_ms:
             self.parallelism = max(1.0, 0.9 * self.parallelism, self.done_ms / (now_ms - self._window_ms))
             self._window_ms, self.done_ms = now_ms, 0.0

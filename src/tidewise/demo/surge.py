@@ -47,7 +47,7 @@ class Outcome:
         return np.where(self.run.on_time(TARGET_MS), self.slate_revenue, 0.0)
 
 
-def deployment(bundle: Path, tiers: Tiers | None) -> AbstractContextManager[str]:
+def deployment(bundle: Path, tiers: Tiers | None, target_ms: float = TARGET_MS) -> AbstractContextManager[str]:
     port = free_port()
     command = [
         sys.executable,
@@ -58,7 +58,7 @@ def deployment(bundle: Path, tiers: Tiers | None) -> AbstractContextManager[str]
         "--port",
         str(port),
         "--target-ms",
-        str(TARGET_MS),
+        str(target_ms),
     ]
     return running([*command, *(["--fixed", str(tiers)] if tiers else [])], port)
 
