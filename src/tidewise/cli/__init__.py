@@ -1,11 +1,14 @@
 """The `tidewise` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
 from tidewise._errors import InputError
-from tidewise.cli import curves, demo, plan, replay, serve
+
+COMMANDS = ("demo", "curves", "plan", "replay", "simulate", "controller", "policy", "train", "predict", "serve")
 
 app = typer.Typer(
     help="Spend each CPU-millisecond where it earns most.",
@@ -13,8 +16,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, curves.curves, plan.plan, replay.replay, serve.serve):
-    app.command()(command)
+for name in COMMANDS:
+    if find_spec(f"tidewise.cli.{name}"):
+        command = getattr(import_module(f"tidewise.cli.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command()(command)
 
 
 def main() -> None:
