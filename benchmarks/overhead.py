@@ -38,7 +38,7 @@ def main():
     mine, peer = np.median([(microseconds(ours), microseconds(theirs)) for _ in range(50)], axis=0)
     print(f"choose {mine:.2f} us, Histogram.time() {peer:.2f} us: {mine / peer:.2f}x")
     module = agent._module
-    module.regulator.price, module.next_step_ms = 1e3, float("inf")  # as in a surge, with every tier weighed
+    module.common.price, module.next_step_ms = 1e3, float("inf")  # as in a surge, with every tier weighed
     mine, peer = np.median([(microseconds(ours), microseconds(theirs)) for _ in range(50)], axis=0)
     print(f"with a price held above zero: {mine:.2f} us against {peer:.2f} us: {mine / peer:.2f}x")
     module.next_step_ms = 0.0

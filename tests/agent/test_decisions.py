@@ -46,7 +46,7 @@ def test_logged_probabilities_are_the_true_ones_under_load(tmp_path, monkeypatch
 def test_a_flood_is_sampled_and_weighted(new_agent, tmp_path):
     agent = new_agent(log=tmp_path / "log.jsonl")
     agent._module.log._random.seed(0)
-    agent._module.on_first_step = None  # this test does the flushing
+    agent._module.on_first_step = []  # this test does the flushing
     knob = agent.knob("depth", [1])
     for _ in range(12):
         for _ in range(5000):

@@ -14,7 +14,7 @@ from tidewise.contracts.curves import Curve, Curves, Feature
 
 
 def pin_price(agent, price):
-    agent._module.regulator.price, agent._module.next_step_ms = price, math.inf
+    agent._module.common.price, agent._module.next_step_ms = price, math.inf
 
 
 def tier_of(knob, **asked):
@@ -58,8 +58,8 @@ def test_no_argument_gets_an_error_or_upsets_the_agent(new_agent, value, values,
     knob = agent.knob("depth", [1, 2, 3])
     for _ in range(3):
         assert tier_of(knob, value=value, values=values, group=group, size=size) in (1, 2, 3)
-    agent._module._read_demand(0.0)
-    assert math.isfinite(agent._module.regulator.demand.price(0.5))
+    agent._module.read_demand(0.0)
+    assert math.isfinite(agent._module.regulator.shares.terms(0.5)[0])
 
 
 def test_when_the_agent_fails_the_default_is_served(new_agent, monkeypatch, caplog):

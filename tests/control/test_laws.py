@@ -9,6 +9,7 @@ from tidewise.control.costs import Costs
 from tidewise.control.deadline import cap_ms
 from tidewise.control.demand import Demand, best_tier
 from tidewise.control.regulator import Observation, Regulator
+from tidewise.control.shares import Claim, Shares
 from tidewise.control.waits import Waits
 
 four = st.lists(st.integers(0, 9), min_size=4, max_size=4)
@@ -32,13 +33,13 @@ def test_at_the_clearing_price_bids_spend_no_more_than_their_share(bids, share):
         assert all(max(gains) == gains[0] for _, gains, _, _ in bids)
         return
     spent = sum(size * costs[best_tier(worth, gains, price * size, costs, 4)] for worth, gains, size, costs in bids)
-    assert spent / sum(size * costs[-1] for _, _, size, costs in bids) <= max(share, demand.least_share) + 1e-9
+    assert spent / sum(size * costs[-1] for _, _, size, costs in bids) <= max(share, demand.least / demand.most) + 1e-9
 
 
 @given(st.lists(st.tuples(st.floats(-1e6, 1e6), st.floats(0, 1e9) | st.just(math.nan)), max_size=50))
 def test_the_regulator_stays_in_bounds_whatever_it_is_told(steps):
     regulator = Regulator(100, may_shed=True)
-    regulator.demand = Demand([(1.0, (0.5, 1.0), 1.0, (1.0, 2.0))])
+    regulator.shares = Shares([Claim(Demand([(1.0, (0.5, 1.0), 1.0, (1.0, 2.0))]))])
     for now_ms, backlog_ms in steps:
         regulator.step(now_ms, Observation(backlog_ms, spent_ms=1, most_ms=2))
         assert 0 <= regulator.price <= 1 and 0 < regulator.admitted <= 1

@@ -2,21 +2,27 @@
 
 import math
 import os
-from collections.abc import Iterable
-from numbers import Real
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 from wsgiref.types import WSGIApplication
+
+from pydantic import ValidationError
 
 from tidewise._errors import InputError
 from tidewise.agent import process
 from tidewise.agent.asgi import App, Asgi
+from tidewise.agent.call import Call
 from tidewise.agent.choice import Tier
 from tidewise.agent.decisions import DecisionLog
 from tidewise.agent.door import Door
-from tidewise.agent.knob import TOP, Knob
+from tidewise.agent.job import job
+from tidewise.agent.knob import TOP, Knob, is_number
 from tidewise.agent.module import Module
+from tidewise.agent.valuer import number_of
 from tidewise.agent.wsgi import Wsgi
+from tidewise.contracts.scenario import MAX_SCENARIOS, Share, check_floors, explain
 
 MAX_KNOBS = 256
 
@@ -34,6 +40,10 @@ class Agent:
         exempt: Paths that the agent leaves alone, with all below them, besides health and metrics.
         log: A file to append a sample of decisions to, for `tidewise curves`.
         explore: The share of logged decisions that take a random tier, so that curves can be fitted.
+        scenarios: The kinds of request that share this module, each with any of `target_ms`,
+            `weight` and `floor`.
+        trust: Callers are your own services or proxy. Believe the value and scenario in their
+            baggage, and let their deadlines and waits move the price.
     """
 
     def __init__(
@@ -46,18 +56,23 @@ class Agent:
         exempt: Iterable[str] = (),
         log: str | os.PathLike[str] | None = None,
         explore: float = 0.0,
+        scenarios: Mapping[str, Mapping[str, float]] | None = None,
+        trust: bool = False,
     ) -> None:
         _check_name(name)
-        if not _is_number(target_ms) or not 0 < target_ms < math.inf:
+        if not is_number(target_ms) or not 0 < target_ms < math.inf:
             raise InputError(f"target_ms is {target_ms!r}; expected a number of milliseconds above zero")
-        if not _is_number(explore) or not 0 <= explore <= 1:
+        if not is_number(explore) or not 0 <= explore <= 1:
             raise InputError(f"explore is {explore!r}; expected a share from 0 to 1")
         if explore and (log is None or shadow):
             raise InputError(
                 f"explore is {explore!r}, which needs log= and no shadow mode; set it to 0 or change those"
             )
+        if not isinstance(trust, bool):
+            raise InputError(f"trust is {trust!r}; expected True or False")
+        shares = _shares(name, scenarios or {})
         decisions = None if log is None else DecisionLog(Path(log), float(explore))
-        self._module = Module(name, float(target_ms), shed is not False, bool(shadow), decisions)
+        self._module = Module(name, float(target_ms), shed is not False, bool(shadow), decisions, shares, trust)
         self._door = Door(self._module, shed, exempt)
         process.adopt(self._module)
 
@@ -66,6 +81,24 @@ class Agent:
         """What one CPU-millisecond must earn now; 0 while there is capacity to spare."""
         self._module.catch_up()
         return self._module.regulator.price
+
+    @property
+    def left_ms(self) -> float:
+        """What remains of the current request's deadline, down to 0. Outside a request, the target."""
+        request = self._module.current()
+        return max(0.0, request.left_ms(self._module.clock_ms())) if request else self._module.target_ms
+
+    def tag(self, *, scenario: str | None = None, value: SupportsFloat | None = None) -> None:
+        """Say what the current request is, ahead of its first choice or call. Both travel on with its calls."""
+        module = self._module
+        if (request := module.current()) is None:
+            return
+        if isinstance(scenario, str) and len(scenario) <= 200:
+            request.lane = module.lane(scenario)
+        elif scenario is not None:
+            module.faults["unknown_scenario"] += 1
+        if value is not None and (worth := number_of(value, module)) is not None:
+            request.worth = worth
 
     def knob(
         self,
@@ -77,6 +110,9 @@ class Agent:
         curves: str | os.PathLike[str] | None = None,
         costs: Iterable[float] | None = None,
         remote: bool = False,
+        budget_ms: float | None = None,
+        percentile: float | None = None,
+        within: Knob[Any] | None = None,
     ) -> Knob[Tier]:
         """Declare a part of the work that requests can buy more or less of.
 
@@ -89,6 +125,9 @@ class Agent:
             costs: Each tier's milliseconds of the scarce resource, where that is not this
                 process's CPU. Without it, costs are learned.
             remote: The block waits for another service: it spends the deadline and no local CPU.
+            budget_ms: Hold each group's mean latency in the block to this.
+            percentile: Hold this percentile to the budget, in place of the mean.
+            within: An earlier knob whose tier this one's may not exceed. The two are chosen jointly.
         """
         _check_name(name)
         module = self._module
@@ -97,6 +136,9 @@ class Agent:
         if len(module.ledgers) >= MAX_KNOBS:
             raise InputError(f"knob {name!r} is past the limit of {MAX_KNOBS} knobs in one agent")
         knob = Knob(module, name, tiers, gains, default, curves, costs, remote)
+        knob._set_budget(budget_ms, percentile)
+        if within is not None:
+            knob._follow(within)
         module.ledgers += (knob._ledger,)
         return knob
 
@@ -108,9 +150,49 @@ class Agent:
         """Wrap a WSGI application, as `asgi` does."""
         return Wsgi(app, self._door)
 
+    def job(
+        self, headers: Mapping[Any, Any] | None = None, *, waited_ms: float = 0.0
+    ) -> AbstractContextManager[None, Any]:
+        """Treat the `with` block as one request: a message that spent `waited_ms` in a queue. None is shed."""
+        return job(self._door, headers or {}, waited_ms)
 
-def _is_number(given: object) -> bool:
-    return isinstance(given, Real) and not isinstance(given, bool)
+    def grpc_server(self, *, aio: bool = False) -> Any:
+        """An interceptor for `grpc.server`, or with `aio` for `grpc.aio.server`."""
+        from tidewise.agent import rpc
+
+        return (rpc.AioServer if aio else rpc.Server)(self._door)
+
+    def call(self, module: str) -> AbstractContextManager[dict[str, str], None]:
+        """Time a call to another module, and give the headers that carry the deadline, value and scenario to it."""
+        return Call(self._module, module)
+
+    def httpx(self, module: str, transport: Any = None) -> Any:
+        """A transport for an httpx client that calls `module`. It wraps `transport`, or a default one."""
+        from tidewise.agent.http_client import Transport
+
+        _check_name(module)
+        return Transport(self._module, module, transport)
+
+    def grpc_client(self, module: str, *, aio: bool = False) -> Any:
+        """An interceptor for a channel to `module`: for `grpc.intercept_channel`, or with `aio` for `grpc.aio`."""
+        from tidewise.agent import rpc
+
+        _check_name(module)
+        return (rpc.AioClient if aio else rpc.Client)(self._module, module)
+
+
+def _shares(module: str, scenarios: Mapping[str, Mapping[str, float]]) -> dict[str, Share]:
+    if not isinstance(scenarios, Mapping) or len(scenarios) > MAX_SCENARIOS:
+        raise InputError(f"scenarios is {scenarios!r:.80}; expected a dict of up to {MAX_SCENARIOS}, by name")
+    shares = {}
+    for name, fields in scenarios.items():
+        _check_name(name)
+        try:
+            shares[name] = Share.model_validate(fields)
+        except ValidationError as error:
+            raise InputError(explain(error, "scenarios", name)) from error
+    check_floors(shares, module)
+    return shares
 
 
 def _check_name(name: str) -> None:

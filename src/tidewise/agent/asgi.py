@@ -1,16 +1,14 @@
 """The ASGI adapter."""
 
 import asyncio
-import threading
-import types
-from collections.abc import Awaitable, Callable, Generator, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from tidewise.agent import process
+from tidewise.agent import process, wire
 from tidewise.agent.backlog import clock_ms, socket_wait_ms
-from tidewise.agent.door import Door
+from tidewise.agent.door import Door, pick_headers
+from tidewise.agent.loop import Loops
 from tidewise.agent.request import Request
-from tidewise.agent.turnstile import Turnstile
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -21,7 +19,7 @@ App = Callable[[Message, Receive, Send], Awaitable[None]]
 class Asgi:
     def __init__(self, app: App, door: Door) -> None:
         self.app, self._door = app, door
-        self._thread = threading.local()
+        self._loops = Loops(door.module)
         self._kernel_tells = False  # some sandboxes answer TCP_INFO with zeros
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -30,6 +28,9 @@ class Asgi:
         if scope["type"] == "http" and not door.exempts(path) and (request := await self._arrive(scope, receive)):
             try:
                 return await self._serve(request, scope, receive, send)
+            except Exception:
+                door.answer(request, failed=True)
+                raise
             finally:
                 door.leave(request)
         await self.app(scope, receive, send)
@@ -40,44 +41,33 @@ class Asgi:
     async def _arrive(self, scope: Message, receive: Receive) -> Request | None:
         module = self._door.module
         try:
-            seen_ms = clock_ms()
-            if not (turnstile := self._turnstile()):
-                return module.begin(0.0)
+            seen_ms, headers = clock_ms(), pick_headers(scope.get("headers", ()))
+            if not (turnstile := self._loops.turnstile()):
+                return self._door.arrive(headers, 0.0)
             queued_ms = socket_wait_ms(_connection(receive))
             self._kernel_tells = self._kernel_tells or bool(queued_ms)
             if queued_ms is None or not self._kernel_tells:
                 queued_ms = turnstile.unseen_ms(seen_ms)
             await turnstile.wait()
-            request = module.begin(queued_ms + clock_ms() - seen_ms)
-            if module.log:
-                request.id = dict(scope.get("headers", ())).get(b"x-request-id", b"").decode("latin-1")
+            return self._door.arrive(headers, queued_ms + clock_ms() - seen_ms)
         except Exception:
             module.fault()
             return None
-        return request
-
-    def _turnstile(self) -> Turnstile | None:
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:  # trio
-            return None
-        turnstile: Turnstile | None = getattr(self._thread, "turnstile", None)
-        if turnstile is None or turnstile.loop is not loop:
-            turnstile = self._thread.turnstile = Turnstile(loop, self._door.module)
-        return turnstile
 
     async def _serve(self, request: Request, scope: Message, receive: Receive, send: Send) -> None:
         door = self._door
 
         async def reply(message: Message) -> None:
             if not request.shed:  # else it is the framework's error page for the unwinding
-                door.answer(request)
+                if offer := door.answer(request, message.get("status", 200) >= 500):
+                    headers = [*message.get("headers", ()), (wire.OFFER.encode(), offer.encode())]
+                    message = {**message, "headers": headers}
                 await send(message)
 
         if not request.shed:
             token = door.module.request.set(request)
             try:
-                await self._drive(self.app(scope, receive, reply), request)
+                await self._loops.drive(self.app(scope, receive, reply), request)
             except BaseException as error:
                 # Task groups and middleware may wrap `Shed` or replace it, so go by the request's flag.
                 if not request.shed or isinstance(error, asyncio.CancelledError | KeyboardInterrupt | SystemExit):
@@ -90,32 +80,6 @@ class Asgi:
             headers = [(name.encode(), value.encode()) for name, value in door.headers]
             await send({"type": "http.response.start", "status": door.status, "headers": headers})
             await send({"type": "http.response.body", "body": door.body})
-
-    @types.coroutine
-    def _drive(self, work: Awaitable[None], request: Request) -> Generator[Any, Any, None]:
-        """Await `work`, adding up the time for which it holds the event loop.
-
-        On a busy loop, a request that has waited for I/O ahead of its first choice goes through the
-        turnstile again. Its CPU work would otherwise run unsliced, along with all that woke with it.
-        """
-        module = self._door.module
-        steps: Any = work.__await__() if hasattr(work, "__await__") else work
-        resume, given = steps.send, None
-        while True:
-            request.resumed_ms = resumed_ms = clock_ms()
-            try:
-                signal = resume(given)
-            except StopIteration:
-                return
-            finally:
-                request.held_ms += clock_ms() - resumed_ms
-                request.resumed_ms = given = None
-            try:
-                resume, given = steps.send, (yield signal)
-                if module.busy and not (request.chosen or request.answered) and (turnstile := self._turnstile()):
-                    yield from turnstile.wait().__await__()
-            except BaseException as error:
-                resume, given = steps.throw, error
 
 
 def _connection(receive: Receive) -> Any:

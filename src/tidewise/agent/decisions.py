@@ -48,7 +48,7 @@ class DecisionLog:
         request_id: object,
         ledger: Ledger,
         tier: int,
-        allowed: int,
+        open_to: tuple[int, int],
         group: object,
         worth: float,
         price: float,
@@ -56,7 +56,7 @@ class DecisionLog:
     ) -> tuple[int, Record | None]:
         """The tier to serve, and its record if the request is in the sample.
 
-        Only a request in the sample explores, among the `allowed` tiers that fit its deadline.
+        Only a request in the sample explores, within `open_to`: the slice of tiers that fit its deadline and bounds.
         """
         weight = request.logged if request else None
         if weight is None:
@@ -68,8 +68,9 @@ class DecisionLog:
             request.logged, request.id = weight, request_id
         if not weight:
             return tier, None
-        served = self._random.randrange(allowed) if self._random.random() < self._explore else tier
-        probability = (1 - self._explore) * (served == tier) + self._explore / allowed * (served < allowed)
+        tiers = range(*open_to) or range(tier, tier + 1)
+        served = self._random.choice(tiers) if self._random.random() < self._explore else tier
+        probability = (1 - self._explore) * (served == tier) + self._explore / len(tiers) * (served in tiers)
         features = group if isinstance(group, Mapping) else {"group": group}
         return served, {
             **{str(name): _cell(feature) for name, feature in features.items()},

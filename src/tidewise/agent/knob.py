@@ -2,6 +2,7 @@
 
 import math
 import os
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from itertools import pairwise
@@ -11,10 +12,12 @@ from typing import Any, Generic, SupportsFloat
 
 from tidewise._errors import InputError
 from tidewise.agent.choice import Choice, Tier
+from tidewise.agent.coupling import Coupling
 from tidewise.agent.ledger import Ledger
 from tidewise.agent.module import Module
 from tidewise.agent.valuer import Valuer
 from tidewise.contracts.curves import Curves, label, tier_key
+from tidewise.control.budget import Budget
 
 MAX_TIERS = 256
 PRIOR_TOP = 0.08  # in targets: the guess at the top tier's cost, until the first block ends
@@ -42,7 +45,7 @@ class Knob(Generic[Tier]):
             raise self._error(f"tiers is {labels}; expected 1 to {MAX_TIERS} different tiers, cheapest first")
         if default is not TOP and default not in self.tiers:
             raise self._error(f"default is {default!r}; expected one of the tiers {labels}")
-        self._default = len(labels) - 1 if default is TOP else self.tiers.index(default)
+        default_place = len(labels) - 1 if default is TOP else self.tiers.index(default)
 
         if gains is None:
             shares = tuple(math.sqrt(place / len(labels)) for place in range(1, len(labels) + 1))
@@ -61,9 +64,10 @@ class Knob(Generic[Tier]):
         shape = _cost_shape(self.tiers)
         prior_ms = tuple(PRIOR_TOP * module.target_ms * each / shape[-1] for each in shape)
         self._module = module
-        self._ledger = Ledger(name, labels, prior_ms, stated_ms, remote)
+        self._ledger = Ledger(name, labels, default_place, prior_ms, stated_ms, remote)
         columns = [places[tier_key(each)] for each in labels] if fitted else []
         self._valuer = Valuer(module, self._ledger, shares, fitted, columns)
+        self._coupling: Coupling | None = None
 
     def choose(
         self,
@@ -78,10 +82,31 @@ class Knob(Generic[Tier]):
 
         Say what the request is worth with `value` (scaled by the knob's gains), `values` (one per
         tier) or `group` (looked up in the knob's curves); with none it counts as average. `size`
-        says that the block's cost grows in proportion to this number. `id` names the request in the
-        decision log.
+        is a number that the block's cost grows with. What each group and size costs is learned. `id`
+        names the request in the decision log.
         """
         return Choice(self, (value, values, group, size, id))
+
+    def _set_budget(self, budget_ms: float | None, percentile: float | None) -> None:
+        if budget_ms is not None and not (is_number(budget_ms) and 0 < budget_ms < math.inf):
+            raise self._error(f"budget_ms is {budget_ms!r}; expected a number of milliseconds above zero")
+        if percentile is not None and not (budget_ms and is_number(percentile) and 1 <= percentile < 100):
+            raise self._error(f"percentile is {percentile!r}; expected a number from 1 to under 100, with budget_ms")
+        if budget_ms:
+            self._ledger.budget = self._ledger.declared_budget = Budget(budget_ms, percentile, self._ledger.prior_ms)
+
+    def _follow(self, leader: "Knob[Any]") -> None:
+        if not isinstance(leader, Knob) or leader._module is not self._module:
+            raise self._error(f"within is {leader!r}; expected another knob of this agent")
+        ours: Any = self.tiers
+        if not all(map(is_number, (*ours, *leader.tiers))) or list(ours) != sorted(ours):
+            raise self._error(f"within needs its own tiers and those of {leader.name!r} to be rising numbers")
+        counts = [bisect_right(ours, tier) for tier in leader.tiers]
+        if not all(counts):
+            raise self._error(f"no tier is within {min(leader.tiers)}, the lowest of {leader.name!r}; add one")
+        leader._coupling = leader._coupling or Coupling(leader._ledger, leader._valuer)
+        self._coupling = Coupling(self._ledger, self._valuer)
+        self._coupling.follow(leader._coupling, counts)
 
     def _per_tier(self, field: str, given: Iterable[float]) -> tuple[float, ...]:
         try:
@@ -94,6 +119,10 @@ class Knob(Generic[Tier]):
 
     def _error(self, message: str) -> InputError:
         return InputError(f"knob {self.name!r}: {message}")
+
+
+def is_number(given: object) -> bool:
+    return isinstance(given, Real) and not isinstance(given, bool)
 
 
 def _label(tier: object, place: int) -> str:

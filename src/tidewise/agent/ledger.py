@@ -1,47 +1,71 @@
 """What the agent has learned and counted about one knob."""
 
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
+from itertools import islice
+from typing import Any
 
 from tidewise.agent.habits import Habits
 from tidewise.agent.stopwatch import Reading
-from tidewise.control.costs import Costs
+from tidewise.control.budget import Budget
+from tidewise.control.costs import RUN, WARM_UP, Costs
 from tidewise.control.demand import Curve
+from tidewise.control.groups import Group, Groups
+from tidewise.control.health import Health
+from tidewise.control.stages import Frontier
 from tidewise.control.waits import Waits
 
 BIDS = 256  # enough to place a price within a few percent of spending, and to sort in under a millisecond
-TAILS = 31
-PATIENCE, MOST_PATIENCE = 32, 512  # requests, before a tier that seemed too slow is tried again
+USUAL = 32  # bids that stand for a typical request
+HOPELESS = 3.0  # in targets; a dependency need not be known to be any slower than this
+
+# The share of blocks that may fail, and for how long more may. A local block's errors are often its callers' doing.
+REMOTE_TOLERANCE, LOCAL_TOLERANCE = (0.25, 0.0), (0.5, 1000.0)
 
 
 class Ledger:
     def __init__(
-        self, name: str, labels: Sequence[str], prior_ms: Curve, stated_ms: Curve | None, remote: bool
+        self, name: str, labels: Sequence[str], default: int, prior_ms: Curve, stated_ms: Curve | None, remote: bool
     ) -> None:
-        self.name, self.labels, self.remote = name, labels, remote
-        self._stated_ms = stated_ms
+        self.name, self.labels, self.default, self.remote = name, labels, default, remote
+        self.prior_ms, self._stated_ms = prior_ms, stated_ms
         self.learned = None if stated_ms and not remote else Costs(prior_ms)
+        self.groups = Groups(self.learned or Costs(prior_ms))
         self._free = (0.0,) * len(labels)
         self._copy_costs()
         self.priced_ms = self.cost_ms
         """The costs that the current price was worked out for."""
+        self.risk = 1.0
         self.habits = Habits()
         self.holds = self.learned is None
         """An open block of this knob is work under way, and not a wait."""
+        self.low, self.high = 0, len(labels)
+        """A policy's bounds, as a slice of the tiers."""
+        self.budget: Budget | None = None
+        self.declared_budget: Budget | None = None
         self.mean_worth: float | None = None
         self.mean_size = 1.0
         self._worths = self._sizes = 0
-        self.refusals, self._patience = 0, PATIENCE
         self.reset()
 
     def reset(self) -> None:
         """Drop what belongs to one process. What tiers cost is as true after a fork."""
-        self.open: dict[object, float] = {}  # block -> its expected cost
-        self.bids: deque[tuple[float, Curve, float, int]] = deque(maxlen=BIDS)  # worth, gains, size, serial
+        self.open: dict[Any, float] = {}  # block -> its expected cost
+        self.bids: deque[tuple[float, Curve, float, int, Any, int]] = deque(maxlen=BIDS)
+        """Worth, gains, size, serial, lane, and how many tiers it could choose from."""
         self.waits = Waits()
-        self.tails_ms: deque[float] = deque(maxlen=TAILS)  # from the end of a block to the reply
-        self.tail_ms = self.tail_spread_ms = 0.0
+        self.health = Health(len(self.labels), *(REMOTE_TOLERANCE if self.remote else LOCAL_TOLERANCE))
+        self.tail_ms = 0.0  # of the latest request to choose
+        self.returned_ms = -math.inf  # when the latest remote block to have come back began
         self.chosen = [0] * len(self.labels)
+        self.failed = 0
+        self.spent_ms = self.full_ms = 0.0  # what blocks took, and would have taken at the top tier
+        self._usual: tuple[int, float, float, Curve] = (-BIDS, 1.0, 1.0, self._free)
+        self._frontier: Frontier | None = None
 
     def _copy_costs(self) -> None:
         learned_ms = self.learned.ms if self.learned else ()
@@ -60,41 +84,72 @@ class Ledger:
         self._sizes += 1
         self.mean_size += (size - self.mean_size) / min(self._sizes, BIDS)
 
-    def publish(self) -> None:
+    def publish(self, now_ms: float, pace_ms: float) -> None:
         if self.learned:
+            if self.remote and len(self.open) >= RUN:
+                self._note_overdue(self.learned, now_ms, pace_ms)
             self.learned.publish()
+            self.risk = self.learned.risk
             self._copy_costs()
-        if tails_ms := sorted(self.tails_ms):  # the median, since a few long polls would sway a mean
-            self.tail_ms = tails_ms[(len(tails_ms) - 1) // 2]
-            self.tail_spread_ms = tails_ms[(len(tails_ms) - 1) * 9 // 10] - self.tail_ms
+        self._frontier = None
 
-    def learn(self, tier: int, size: float, reading: Reading, wall_ms: float, sharers: int) -> float:
-        """Returns the block's cost, as well as it is known."""
+    def _note_overdue(self, learned: Costs, now_ms: float, pace_ms: float) -> None:
+        """A dependency that has slowed shows in its open blocks, long before they come back."""
+        unanswered = (
+            block for block in tuple(self.open) if block.began_ms > self.returned_ms and not learned.trivial(block.tier)
+        )
+        blocks = list(islice(unanswered, RUN))
+        expected_ms = [block.size * learned.ms[block.tier] for block in blocks]
+        if len(blocks) == RUN and learned.known and min(expected_ms) < HOPELESS * pace_ms:
+            ratio = min((now_ms - block.began_ms) / ms for block, ms in zip(blocks, expected_ms, strict=True))
+            if ratio > math.exp(learned.far):
+                learned.slow_down(ratio, {block.tier for block in blocks})
+
+    def learn(
+        self, tier: int, size: float, group: Group | None, reading: Reading, wall_ms: float, sharers: int
+    ) -> float:
+        """Returns the block's cost, as well as it is known. `size` is as the caller stated it."""
         assert self.learned is not None
         self.habits.note(reading, wall_ms)
         if reading.alone or not self.habits.hands_off:
             cost_ms = reading.all_ms if reading.alone else reading.own_ms
-            self.learned.observe(tier, cost_ms / size)
+            self.groups.observe(group, tier, cost_ms / size)
         else:  # whose work the other threads did cannot be told
+            size *= group.factor if group else self.groups.typical
             self.learned.observe_shared(tier, reading.all_ms / size)
             cost_ms = min(wall_ms, size * self.learned.ms[tier])
         self.holds = not self.remote and self.habits.holds(cost_ms * sharers, wall_ms)
         self._copy_costs()
         return cost_ms
 
-    def worth_retrying(self, tier: int, size: float, target_ms: float) -> bool:
-        """A tier that seems too slow is never served, so its estimate would never mend. Ask on each refusal."""
-        if self.learned is None:
-            return False
-        if self.learned.samples[tier] == 1 and size * self.learned.ms[tier] > target_ms / 2:
-            return True  # its one sample may have been a cold cache
-        self.refusals += 1
-        if self.refusals < self._patience:
-            return False
-        self.refusals, self._patience = 0, min(4 * self._patience, MOST_PATIENCE)
-        return True
+    def in_doubt(self, tier: int) -> bool:
+        """Might this tier be faster than it seems, in a way that serving the one below would not show?"""
+        learned = self.learned
+        return bool(learned and (learned.samples[tier] <= WARM_UP or learned.slowed or learned.trivial(tier - 1)))
 
-    def note_retry_fitted(self, tier: int) -> None:
-        if self.learned:
-            self.learned.forget(tier)
-            self._patience = PATIENCE
+    def usual(self) -> tuple[float, float, Curve]:
+        """A typical request's worth, size, and value at each tier."""
+        count = sum(self.chosen)
+        if self.bids and count - self._usual[0] >= min(count / 2, USUAL):
+            bids = tuple(self.bids)[-4 * USUAL :]
+            worth, size = (sum(bid[place] for bid in bids) / len(bids) for place in (0, 2))  # type: ignore[misc]
+            shapes = [bid[1] for bid in bids[-USUAL:]]
+            self._usual = count, worth, size, [worth * sum(gains) / len(shapes) for gains in zip(*shapes, strict=True)]
+        return self._usual[1:]
+
+    def range_ms(self) -> tuple[float, float]:
+        size = self.usual()[1]
+        return size * self.risk * self.time_ms[self.low], size * self.risk * self.time_ms[self._top(size) - 1]
+
+    def frontier(self, top: int | None = None) -> Frontier:
+        """For a typical request, which may choose from the first `top` tiers."""
+        if top is None:
+            frontier = self._frontier = self._frontier or self.frontier(len(self.labels))
+            return frontier
+        _, size, values = self.usual()
+        tiers = range(min(self.low, top - 1), min(top, self._top(size)))
+        return Frontier((size * self.risk * self.time_ms[tier], values[tier]) for tier in tiers)
+
+    def _top(self, size: float) -> int:
+        within_budget = bisect_right(self.time_ms, self.budget.budget_ms / size) if self.budget else self.high
+        return max(self.low + 1, min(self.high, self.health.allowed, within_budget))

@@ -31,16 +31,23 @@ class Metrics(Collector):
 
     def reset(self) -> None:
         self._all: list[Counter | Gauge | Histogram] = []
-        self._counted: WeakKeyDictionary[Module, dict[tuple[object, ...], int]] = WeakKeyDictionary()
+        self._counted: WeakKeyDictionary[Module, dict[tuple[object, ...], float]] = WeakKeyDictionary()
         self._price = self._gauge("price", "Value that one CPU-millisecond must earn")
         self._backlog = self._gauge("backlog_seconds", "Time that requests now spend queueing")
         self._admitted = self._gauge("admitted_ratio", "Share of requests that are not turned away")
         self._in_flight = self._gauge("requests_in_flight", "Requests inside the application")
         self._cost = self._gauge("tier_cost_seconds", "What a tier costs, per unit of size", "knob", "tier")
-        self._requests = self._counter("requests", "Requests by outcome: on_time, late or shed", "outcome")
+        self._requests = self._counter("requests", "Requests by outcome: on_time, late, failed or shed", "outcome")
         self._choices = self._counter("choices", "Blocks served at each tier", "knob", "tier")
         self._shadow = self._counter("shadow_choices", "Tiers that shadow mode would have served", "knob", "tier")
         self._faults = self._counter("faults", "What the agent worked around", "kind")
+        self._allowed = self._gauge("healthy_tiers", "Tiers that failures have not taken away", "knob")
+        self._failures = self._counter("block_failures", "Blocks that failed or timed out", "knob")
+        self._scenario_price = self._gauge("scenario_price", "The price for a scenario's requests", "scenario")
+        self._scenarios = self._counter(
+            "scenario_requests", "A scenario's requests: all, late or shed", "scenario", "kind"
+        )
+        self._cpu = self._counter("cpu_seconds", "CPU time of the process")
         self.latency = Histogram(
             "tidewise_request_seconds",
             "From arrival to the start of the reply, for admitted requests",
@@ -68,20 +75,33 @@ class Metrics(Collector):
             self._backlog.labels(name).set(module.regulator.backlog_ms / 1000)
             self._admitted.labels(name).set(module.regulator.admitted)
             self._in_flight.labels(name).set(len(module.in_flight))
-            for outcome in ("on_time", "late", "shed"):
+            for outcome in ("on_time", "late", "failed", "shed"):
                 self._count(module, self._requests, module.outcomes[outcome], outcome)
-            for kind in ("bad_value", "unknown_group", "internal"):
+            for kind in ("bad_header", "bad_value", "unknown_group", "unknown_scenario", "internal"):
                 self._count(module, self._faults, module.faults[kind], kind)
             self._count(module, self._faults, module.log.dropped if module.log else 0, "log_dropped")
+            self._count(module, self._cpu, module.cpu_clock_ms() / 1000)
+            for scenario, lane in module.lanes.items():
+                if scenario:
+                    totals = lane.totals
+                    self._scenario_price.labels(name, scenario).set(lane.price)
+                    for kind, total in (
+                        ("all", totals.requests + totals.shed),
+                        ("late", totals.late),
+                        ("shed", totals.shed),
+                    ):
+                        self._count(module, self._scenarios, total, scenario, kind)
             choices = self._shadow if module.shadow else self._choices
             for ledger in module.ledgers:
-                ledger.publish()
+                ledger.publish(module.clock_ms(), module.pace_ms)
+                self._allowed.labels(name, ledger.name).set(ledger.health.allowed)
+                self._count(module, self._failures, ledger.failed, ledger.name)
                 for tier, count, cost_ms in zip(ledger.labels, ledger.chosen, ledger.cost_ms, strict=True):
                     self._count(module, choices, count, ledger.name, tier)
                     if ledger.known:
                         self._cost.labels(name, ledger.name, tier).set(cost_ms / 1000)
 
-    def _count(self, module: Module, counter: Counter, total: int, *labels: str) -> None:
+    def _count(self, module: Module, counter: Counter, total: float, *labels: str) -> None:
         counted, key = self._counted.setdefault(module, {}), (counter, *labels)
         counter.labels(module.name, *labels).inc(max(0, total - counted.get(key, 0)))
         counted[key] = total

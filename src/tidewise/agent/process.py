@@ -25,7 +25,7 @@ def adopt(module: Module) -> None:
         weakref.finalize(module, module.log.flush)  # runs at exit too
     if module.log or shared_folder():
         # Not before the first request: a server that loads the application and then forks has no thread to lose.
-        module.on_first_step = _start_upkeep
+        module.on_first_step.append(_start_upkeep)
 
 
 def upkeep(module: Module) -> None:

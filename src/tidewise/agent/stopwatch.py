@@ -62,9 +62,10 @@ class Stopwatch:
     def __init__(self, meter: Meter, request: Request | None, now_ms: float, first: bool, inline: bool) -> None:
         """`first` says that no other block is open, and `inline` that this one is not expected to await."""
         self._meter, self._request = meter, request
-        self._turns = Turns.watch()
+        exclusive = request is not None and request.exclusive
+        self._turns = None if exclusive else Turns.watch()
         self._turn = self._turns.count if self._turns else 0
-        if inline and self._turns:  # the CPU clocks are system calls, and would not be needed
+        if exclusive or (inline and self._turns):  # the CPU clocks are system calls, and would not be needed
             self._process_ms = math.nan
             return
         self._held_ms = request.holding_ms(now_ms) if request and self._turns else None

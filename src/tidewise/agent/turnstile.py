@@ -19,12 +19,16 @@ SHARE = 4.0  # whatever else the loop does, requests get this many times as long
 
 class Turnstile:
     def __init__(self, loop: asyncio.AbstractEventLoop, module: Module) -> None:
-        self.loop, self._module, self._slice_ms = loop, module, SLICE * module.target_ms
+        self.loop, self._module = loop, module
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._running = False
         self._each_ms = self._slice_ms  # how long a request holds the loop
         self._count = 0  # requests in the last slice
         self._began_ms = self._ended_ms = self._turned_ms = self._inline_ms = 0.0
+
+    @property
+    def _slice_ms(self) -> float:
+        return SLICE * self._module.pace_ms
 
     async def wait(self) -> None:
         turn = self.loop.create_future()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from tidewise.agent.ledger import Ledger
@@ -10,6 +12,7 @@ from tidewise.agent.module import Module
 from tidewise.agent.request import Request
 from tidewise.contracts.curves import Curves, group_key
 from tidewise.control.demand import Curve
+from tidewise.control.groups import MAX_GROUPS, Key, band
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -36,8 +39,8 @@ class Valuer:
 
     def bid(
         self, value: Any, values: Any, group: Any, size: Any, request: Request | None
-    ) -> tuple[float, Curve, float]:
-        """Returns (worth, gains, size). What is missing or bad is taken as average."""
+    ) -> tuple[float, Curve, float, Key | None]:
+        """Returns (worth, gains, size, the key of its group by latency). What is missing or bad is taken as average."""
         ledger, gains = self._ledger, self._gains
         worth: float | None = None
         usual_size = ledger.mean_size
@@ -58,7 +61,7 @@ class Valuer:
                 ledger.note_worth(worth)
             else:
                 self._module.faults["bad_value"] += 1
-        elif value is not None and (stated := self._number(value)) is not None:
+        elif value is not None and (stated := number_of(value, self._module)) is not None:
             worth = stated
             ledger.note_worth(stated)
             if request is not None:
@@ -68,20 +71,47 @@ class Valuer:
                 worth = request.worth
             else:
                 worth = self._typical if ledger.mean_worth is None else ledger.mean_worth
-        if size is not None and (stated := self._number(size)):
+        # Curves for very many groups, such as one for each user, tell their costs better than a few samples could.
+        name = None if group is None or len(self._groups) > MAX_GROUPS else _name(group)
+        if size is not None and (stated := number_of(size, self._module)) and stated > 1 / MOST:
             ledger.note_size(stated)
-            return worth, gains, stated
-        return worth, gains, usual_size
+            return worth, gains, stated, (name, band(stated))
+        return worth, gains, usual_size, None if name is None else (name, None)
 
-    def _number(self, given: Any) -> float | None:
-        try:
-            number = float(given)
-        except (TypeError, ValueError, OverflowError):
-            number = math.nan
-        if 0 <= number < MOST:
-            return number
-        self._module.faults["bad_value"] += 1
-        return None
+    def guess(self, worth: float | None, group: Any) -> tuple[float, Curve, float]:
+        """The (worth, gains, size) that a request will bid here, from what it told an earlier knob."""
+        usual_worth, size, values = self._ledger.usual()
+        if group is not None and self._groups:
+            with suppress(LookupError, TypeError, ValueError, OverflowError):
+                own_worth, gains, own_size = self._groups[group_key(self._by, group)]
+                return own_worth if worth is None else worth, gains, own_size * self._ledger.mean_size
+        if not self._ledger.bids:
+            return self._typical if worth is None else worth, self._gains, size
+        return usual_worth if worth is None else worth, _factored(list(values))[1], size
+
+    def alike(self, size: float) -> tuple[float, Curve, float]:
+        """The bid of a strategy that is blind to value, and perhaps to size."""
+        ledger = self._ledger
+        usual_size = ledger.mean_size * ledger.groups.typical
+        return ledger.mean_worth or self._typical, self._gains, usual_size if self._module.uniform else size
+
+
+def number_of(given: Any, module: Module) -> float | None:
+    """A value or a size, or None if it is none, which is counted."""
+    try:
+        number = float(given)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if 0 <= number < MOST:
+        return number
+    module.faults["bad_value"] += 1
+    return None
+
+
+def _name(group: Any) -> Hashable:
+    if isinstance(group, str | int):
+        return group
+    return repr(sorted(group.items(), key=repr) if isinstance(group, Mapping) else group)[:200]
 
 
 def _factored(values: list[float]) -> tuple[float, Curve]:

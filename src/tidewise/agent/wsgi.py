@@ -5,9 +5,12 @@ from http import HTTPStatus
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from tidewise.agent import wire
 from tidewise.agent.backlog import socket_wait_ms
-from tidewise.agent.door import Door
+from tidewise.agent.door import HEADERS, Door
 from tidewise.agent.request import Request, Shed
+
+VARIABLES = {name: "HTTP_" + name.upper().replace("-", "_") for name in HEADERS}
 
 
 class Wsgi:
@@ -20,10 +23,10 @@ class Wsgi:
         if request is None:
             return self.app(environ, start_response)
 
-        def reply(*arguments: Any, **named: Any) -> Any:
+        def reply(status: str, headers: list[tuple[str, str]], *more: Any, **named: Any) -> Any:
             request.shed = False  # the application has caught the unwinding and answers for itself
-            door.answer(request)
-            return start_response(*arguments, **named)
+            offer = door.answer(request, status.startswith("5"))
+            return start_response(status, [*headers, (wire.OFFER, offer)] if offer else headers, *more, **named)
 
         token = door.module.request.set(request)
         try:
@@ -31,6 +34,9 @@ class Wsgi:
                 return self.app(environ, reply)
         except Shed:
             pass
+        except Exception:
+            door.answer(request, failed=True)
+            raise
         finally:
             door.module.request.reset(token)
             door.leave(request)
@@ -44,9 +50,8 @@ class Wsgi:
         module = self._door.module
         try:
             queued_ms = socket_wait_ms(environ.get("gunicorn.socket") or environ.get("werkzeug.socket"))
-            request = module.begin(queued_ms or 0.0, exclusive=not environ.get("wsgi.multithread", True))
-            request.id = environ.get("HTTP_X_REQUEST_ID")
+            headers = {name: environ[variable] for name, variable in VARIABLES.items() if variable in environ}
+            return self._door.arrive(headers, queued_ms or 0.0, not environ.get("wsgi.multithread", True))
         except Exception:
             module.fault()
             return None
-        return request

@@ -1,8 +1,8 @@
 """Learning what each tier of a knob costs, from the tiers that happen to be served."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Sequence
-
-import numpy as np
 
 WARM_UP = 3  # first calls load and compile things, so a tier starts from the least of this many
 SETTLED = 8  # from this many samples on, a surprise at one tier says something about the others
@@ -10,6 +10,11 @@ TIER_WEIGHT, SCALE_WEIGHT = 0.02, 0.04  # together they follow a change within a
 OUTLIER = 4.0  # one sample counts for at most this many times the estimate
 RISE = 1.01  # each tier costs at least this much of the one below, so that a price can always part them
 LEAST_MS = 1e-9
+RUN = 3  # this many samples in a row, all far off to one side, are a change and no chance
+FAR, FAR_NOISES = math.log(1.8), 3.5  # far is 1.8 times off, or more where samples scatter
+NOISE_WEIGHT = 0.03
+RISK_NOISES, MOST_RISK = 2.5, 2.0  # two standard deviations
+TRIVIAL = 0.01  # of the top tier's cost; such a tier skips the work, and says nothing of the others
 
 
 class Costs:
@@ -22,8 +27,13 @@ class Costs:
         self._scale = 1.0
         self._shared = 0
         self._typical_ms = 0.0
+        self._noise = 0.0  # the mean of |log(sample / estimate)|
+        self._run: list[tuple[int, float, bool]] = []  # tier, cost, whether over its estimate
+        self._suspected: set[int] = set()  # tiers raised only because another one slowed
         self.samples = [0] * len(prior_ms)
         self.known = False
+        self.slowed = False
+        """Its costs have jumped, and have not been seen to come back."""
         self.ms = tuple(prior_ms)
         """The estimates as of the last `publish`, strictly rising."""
 
@@ -35,10 +45,59 @@ class Costs:
             self._levels[tier] = level if count == 1 else min(level, self._levels.get(tier, level))
             self.publish()
             return
-        surprise = min(level / self._levels[tier], OUTLIER) - 1
-        self._levels[tier] *= 1 + surprise * max(1 / (count - WARM_UP + 1), TIER_WEIGHT)
+        ratio = level / self._levels.setdefault(tier, level)
+        # Steps are taken in logarithms: there the level and the scale cannot drift apart, however long they run.
+        surprise = min(ratio, OUTLIER) - 1
+        self._levels[tier] *= math.exp(surprise * max(0.5 / (count - WARM_UP + 1), TIER_WEIGHT))
+        if self.trivial(tier):
+            return
         if count > SETTLED:
-            self._scale *= 1 + surprise * SCALE_WEIGHT
+            self._scale *= math.exp(surprise * SCALE_WEIGHT)
+        off, far = abs(math.log(ratio)), self.far
+        self._noise += (min(off, far) - self._noise) * NOISE_WEIGHT
+        if off < far:
+            self._run = []
+            self._suspected.discard(tier)
+        else:
+            self._run = [*(each for each in self._run if each[2] == (ratio > 1)), (tier, cost_ms, ratio > 1)]
+            if len(self._run) >= RUN:
+                self._jump()
+
+    @property
+    def far(self) -> float:
+        """How far off a sample must be to be surprising, as a logarithm."""
+        return max(FAR, FAR_NOISES * self._noise)
+
+    @property
+    def risk(self) -> float:
+        """Few blocks take longer than this many times their estimate."""
+        return min(1 + RISK_NOISES * self._noise, MOST_RISK)
+
+    def trivial(self, tier: int) -> bool:
+        return self.ms[tier] < TRIVIAL * self.ms[-1] * min(1.0, 32 * self._prior_ms[tier] / self._prior_ms[-1])
+
+    def slow_down(self, factor: float, seen: set[int]) -> None:
+        """The tiers `seen` have slowed, so all are taken to have."""
+        self._scale, self.slowed = self._scale * factor, True
+        self._suspected = set(range(len(self.ms))) - seen
+        self.publish()
+
+    def _jump(self) -> None:
+        run, self._run = self._run, []
+        ratios = [max(ms, LEAST_MS) / self._scale / self._levels.get(tier, math.inf) for tier, ms, _ in run]
+        seen = {tier for tier, _, _ in run}
+        if not all(ratios):
+            return
+        if run[0][2]:
+            self.slow_down(min(ratios), seen)
+            return
+        if seen & self._suspected:  # these never were slow, which does not clear those above them
+            for tier in [each for each in self._levels if each <= max(seen)]:
+                self._levels[tier] *= max(ratios)
+                self._suspected.discard(tier)
+        else:
+            self._scale, self.slowed = self._scale * max(ratios), False
+        self.publish()
 
     def observe_shared(self, tier: int, cost_ms: float) -> None:
         """Learn from an equal share of work that several blocks did together: right in total, not per tier."""
@@ -51,9 +110,14 @@ class Costs:
         self._typical_ms *= 1 + weight * surprise
         self.publish()
 
-    def forget(self, tier: int) -> None:
-        """The next sample of this tier replaces its estimate."""
-        self.samples[tier] = 0
+    def forget(self, tier: int, last: bool) -> None:
+        """The next sample of this tier replaces its estimate. Those below may be as stale, and follow it."""
+        self.slowed = self.slowed and not last
+        for each in range(tier + 1):
+            if each == tier or each in self._suspected:
+                self.samples[each] = 0
+                self._levels.pop(each, None)
+                self._suspected.discard(each)
 
     def publish(self) -> None:
         measured = sorted(self._levels.items())
@@ -72,4 +136,6 @@ class Costs:
         priors = [self._prior_ms[tier] for tier, _ in measured]
         if prior > priors[-1]:
             return measured[-1][1] * prior / priors[-1]
-        return float(np.interp(prior, [0.0, *priors], [0.0, *(level for _, level in measured)]))
+        above = bisect_left(priors, prior)
+        low, low_level = (priors[above - 1], measured[above - 1][1]) if above else (0.0, 0.0)
+        return low_level + (measured[above][1] - low_level) * (prior - low) / (priors[above] - low)

@@ -6,13 +6,15 @@ FAIR_SHARES = 4.0  # of the time left, a request may take this many equal shares
 HANDLING_MS = 0.2  # about the least that a Python server spends on a request outside its knobs
 
 
-def cap_ms(target_ms: float, left_ms: float, backlog_ms: float, behind: int, least_ms: float) -> float:
-    """The most that a request may spend on a knob whose lowest tier takes `least_ms`.
+def cap_ms(
+    target_ms: float, left_ms: float, backlog_ms: float, behind: int, least_ms: float, excused: bool = True
+) -> float:
+    """The most that a request may spend on its remaining knobs, whose lowest tiers take `least_ms`.
 
     `left_ms` remains of its deadline, `backlog_ms` of the time gone was queueing, and `behind`
-    requests are known to be waiting for it.
+    requests are known to be waiting for it. One that is not `excused` hurries even when it is late already.
     """
-    if left_ms < least_ms:
+    if left_ms < least_ms and excused:
         # No tier can save this one. It need only keep out of the way of the others.
         left_ms = target_ms / 2 - backlog_ms
     slack_ms = left_ms - MARGIN * target_ms - CAUTION * backlog_ms

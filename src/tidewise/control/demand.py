@@ -8,6 +8,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
+from operator import neg
 
 Curve = Sequence[float]
 Bid = tuple[float, Curve, float, Curve]
@@ -55,23 +56,22 @@ class Demand:
             least += size * costs[0]
             most += size * costs[-1]
         offers.sort(reverse=True)
-        self._prices = [price for price, _ in offers]
-        self._shares = (
-            [spent / most for spent in accumulate((extra for _, extra in offers), initial=least)] if most else [1.0]
-        )
+        self.least, self.most = least, most
+        """What the lowest and the top tiers cost."""
+        self.prices = [price for price, _ in offers]
+        """Falling; at each, one more step is bought."""
+        self._spent = list(accumulate((extra for _, extra in offers), initial=least))
 
-    @property
-    def least_share(self) -> float:
-        """What the lowest tiers cost, as a share of what the top tiers cost."""
-        return self._shares[0]
+    def spent(self, price: float) -> float:
+        return self._spent[bisect_right(self.prices, -price, key=neg)]
 
     def price(self, share: float) -> float:
         """The price at which the bids spend no more than `share` of what their top tiers cost."""
-        if share >= 1 or not self._prices:
+        if share >= 1 or not self.prices:
             return 0.0
-        bought = bisect_right(self._shares, share) - 1
+        bought = bisect_right(self._spent, share * self.most) - 1
         if bought <= 0:
-            return 2 * self._prices[0] or 1e-200  # clear of the keenest bid seen
+            return 2 * self.prices[0] or 1e-200  # clear of the keenest bid seen
         # A price above zero, however small, stops requests from buying what earns them nothing.
-        refused = self._prices[bought] if bought < len(self._prices) else 0.0
-        return refused * (1 + 1e-9) or 1e-6 * min((price for price in self._prices if price), default=1.0)
+        refused = self.prices[bought] if bought < len(self.prices) else 0.0
+        return refused * (1 + 1e-9) or 1e-6 * min((price for price in self.prices if price), default=1.0)

@@ -10,7 +10,7 @@ DRAINING = 0.05  # a backlog that falls by less than this share of a span is sta
 
 class Overload:
     def __init__(self, target_ms: float) -> None:
-        self._target_ms = target_ms
+        self.target_ms = target_ms
         self._arrived_ms = self._backlog_ms = self._optional_ms = 0.0
         self._growing = 0
 
@@ -22,12 +22,12 @@ class Overload:
         self._optional_ms += optional_ms
         arrived_ms = now_ms - backlog_ms  # when the requests now being served came in
         span_ms = arrived_ms - self._arrived_ms
-        if span_ms >= SPAN * self._target_ms:
+        if span_ms >= SPAN * self.target_ms:
             growth_ms = backlog_ms - self._backlog_ms - self._optional_ms
             spare = self._optional_ms > SPARE * span_ms
-            standing = backlog_ms > SPAN * self._target_ms and growth_ms > -DRAINING * span_ms and not spare
+            standing = backlog_ms > SPAN * self.target_ms and growth_ms > -DRAINING * span_ms and not spare
             self._growing = self._growing + 1 if standing else 0
             self._arrived_ms, self._backlog_ms, self._optional_ms = arrived_ms, backlog_ms, 0.0
-        if waiting_ms > SWAMPED * self._target_ms and backlog_ms + waiting_ms > self._target_ms:
+        if waiting_ms > SWAMPED * self.target_ms and backlog_ms + waiting_ms > self.target_ms:
             return True
-        return self._growing >= SPANS and backlog_ms > URGENT * self._target_ms
+        return self._growing >= SPANS and backlog_ms > URGENT * self.target_ms

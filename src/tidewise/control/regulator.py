@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from tidewise.control.demand import Demand
 from tidewise.control.overload import Overload
+from tidewise.control.shares import Shares, Terms
 from tidewise.control.throttle import Throttle
 
 # The backlog is held at this share of the time that a request has to spare: enough that the CPU never
@@ -30,12 +30,16 @@ class Observation(NamedTuple):
 
 class Regulator:
     def __init__(self, target_ms: float, may_shed: bool) -> None:
-        self._target_ms, self._may_shed = target_ms, may_shed
+        self._target_ms, self.may_shed = target_ms, may_shed
         self._spending = Throttle(target_ms)
         self._admission = Throttle(target_ms)
         self._overload = Overload(target_ms)
         self._stepped_ms: float | None = None
-        self.demand = Demand([])
+        self.shares = Shares([])
+        self.ceiling = 1.0
+        """A limit on the share of full spending, set from outside."""
+        self.terms: list[Terms] = []
+        """For each scenario in `shares`."""
         self.backlog_ms = 0.0
         self.price = 0.0
         self.shedding = False
@@ -44,9 +48,14 @@ class Regulator:
     def admitted(self) -> float:
         return self._admission.share if self.shedding else 1.0
 
+    def retarget(self, target_ms: float) -> None:
+        self._target_ms = target_ms
+        self._spending.target_ms = self._admission.target_ms = self._overload.target_ms = target_ms
+
     def at_rest(self, backlog_ms: float) -> bool:
         """The next step leaves the price at zero whatever the demand, so that need not be brought up to date."""
-        return self._spending.released and max(backlog_ms, self.backlog_ms) < SETPOINT * LEAST_ROOM * self._target_ms
+        calm = max(backlog_ms, self.backlog_ms) < SETPOINT * LEAST_ROOM * self._target_ms
+        return calm and self._spending.released and self.ceiling >= 1
 
     def step(self, now_ms: float, seen: Observation) -> None:
         if not all(map(math.isfinite, seen)):
@@ -56,14 +65,15 @@ class Regulator:
         backlog_ms = min(seen.backlog_ms, MOST_BACKLOG * self._target_ms)
         self.backlog_ms += (backlog_ms - self.backlog_ms) * -math.expm1(-elapsed_ms / self._target_ms / SMOOTHING)
         setpoint_ms = SETPOINT * max(self._target_ms - seen.unavoidable_ms, LEAST_ROOM * self._target_ms)
-        least = max(self.demand.least_share, LEAST_SHARE)
+        least = max(self.shares.least_share, LEAST_SHARE)
         used = seen.spent_ms / seen.most_ms if seen.most_ms else None
         self._spending.step(elapsed_ms, self.backlog_ms, setpoint_ms, least, used)
 
         overloaded = self._overload.step(now_ms, seen.backlog_ms, seen.optional_ms, seen.waiting_ms)
-        if self._may_shed and overloaded and used is not None:
+        if self.may_shed and overloaded and used is not None:
             self.shedding = True
         if self.shedding:
             self._admission.step(elapsed_ms, self.backlog_ms, setpoint_ms, LEAST_ADMITTED, None)
-            self.shedding = not self._admission.released
-        self.price = self.demand.price(0.0 if self.shedding else self._spending.share)
+            self.shedding = self.may_shed and not self._admission.released
+        share = 0.0 if self.shedding else min(self._spending.share, self.ceiling)
+        self.price, self.terms = self.shares.terms(share, self.admitted)

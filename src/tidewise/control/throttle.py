@@ -16,7 +16,7 @@ RECOVERY_MS = 200.0  # a service with a long target still recovers at this pace
 
 class Throttle:
     def __init__(self, target_ms: float) -> None:
-        self._target_ms = target_ms
+        self.target_ms = target_ms
         self._level = 0.0
         self._empty_for = 0.0
         self.share = 1.0
@@ -29,11 +29,11 @@ class Throttle:
 
     def step(self, elapsed_ms: float, backlog_ms: float, setpoint_ms: float, least: float, used: float | None) -> None:
         """`least` bounds the share from below. `used` is the share of the full work that was really done."""
-        error = min((backlog_ms - setpoint_ms) / self._target_ms, 1.0)
-        step = min(elapsed_ms / self._target_ms, LONGEST_STEP)
+        error = min((backlog_ms - setpoint_ms) / self.target_ms, 1.0)
+        step = min(elapsed_ms / self.target_ms, LONGEST_STEP)
         if backlog_ms < EMPTY * setpoint_ms:
             # An empty queue does not say how much capacity is spare, so climb faster the longer it lasts.
-            step = elapsed_ms / min(self._target_ms, RECOVERY_MS)
+            step = elapsed_ms / min(self.target_ms, RECOVERY_MS)
             self._level -= INTEGRAL * error * step * (1 + self._empty_for + step / 2)
             self._empty_for += step
         else:

@@ -1,0 +1,65 @@
+"""One call to another service: gives it its part of the deadline, and learns what it takes."""
+
+from collections.abc import Iterable
+
+from tidewise.agent import wire
+from tidewise.agent.callee import Callee
+from tidewise.agent.itinerary import MAX_SPANS, Rest
+from tidewise.agent.module import Module
+from tidewise.agent.request import Request
+from tidewise.control.deadline import MARGIN
+from tidewise.control.stages import grant
+
+
+class Call:
+    """Inside a remote knob's block, the call is that block's work. Else it is a stage of its own."""
+
+    def __init__(self, module: Module, name: str, baggage: Iterable[str] = ()) -> None:
+        self._module, self._name, self._baggage = module, name, baggage
+        self._stage: tuple[Request, Callee, Rest, float] | None = None
+        self._block = module.remote_block.get()
+        self.failed = False
+        self.offer: str | None = None
+        """Adapters set these two from the reply."""
+
+    def __enter__(self) -> dict[str, str]:
+        try:
+            if (request := self._module.current()) is None:
+                return {}
+            baggage = (*self._baggage, *request.baggage)
+            return wire.write(self.begin(request), request.worth, request.lane.name, baggage)
+        except Exception:
+            self._module.fault()
+            return {}
+
+    def __exit__(self, raised: object, error: object, traceback: object) -> None:
+        try:
+            self.end()
+        except Exception:
+            self._module.fault()
+
+    def begin(self, request: Request) -> float:
+        """Returns the time that the callee may take."""
+        module = self._module
+        now_ms = module.clock_ms()
+        left_ms = request.left_ms(now_ms) - MARGIN * module.pace_ms
+        if self._block:
+            rest: Rest = self._block.rest
+            return grant(self._block.frontier(), *rest.frontiers(), left_ms - rest.tail_ms)
+        callee = request.lane.callee(self._name)
+        rest = request.lane.itinerary.visit(request, callee, module.steps)
+        self._stage, left_ms = (request, callee, rest, now_ms), left_ms - rest.tail_ms
+        own = callee.frontier()
+        return (grant(own, *rest.frontiers(), left_ms) if rest.after else left_ms) - callee.transit_ms
+
+    def end(self) -> None:
+        if self._block and self.failed:
+            self._block.failed = True
+        if self._stage:
+            request, callee, rest, began_ms = self._stage
+            request.last_ms = now_ms = self._module.clock_ms()
+            callee.note(now_ms - began_ms, self.offer)
+            request.spent_ms += now_ms - began_ms
+            request.outside_ms += now_ms - began_ms
+            if len(request.spans) < MAX_SPANS:
+                request.spans.append((began_ms, now_ms, callee, rest))

@@ -1,0 +1,108 @@
+"""Picking a block's tier: the best at the price, among those that leave time for the rest of the request.
+
+This runs for every request, so it prefers a comparison to a call.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tidewise.agent.itinerary import Rest
+from tidewise.agent.request import Request
+from tidewise.control.deadline import cap_ms
+from tidewise.control.demand import Curve, best_tier
+from tidewise.control.stages import best_use
+
+if TYPE_CHECKING:
+    from tidewise.agent.knob import Knob
+
+MOST_STRETCH = 4.0  # blocks that share a core slow each other down, though a pool of threads bounds that
+
+# In targets:
+CALM = 0.1  # the backlog under which a tier that seemed too slow may be tried again
+PROBING_DEADLINE = 0.5  # a request whose caller allows less than this makes no probe
+
+ALONE = Rest()
+
+Bid = tuple[float, Curve, float]
+"""A tier earns the first times its entry in the second, and a millisecond costs the third."""
+
+
+class Pick:
+    __slots__ = ("_knob", "_others", "_probe", "_request", "began_ms", "rest", "size")
+
+    _knob: Knob[Any]
+    _request: Request | None
+    _others: int  # blocks that were open when this one began
+    _probe: tuple[float, bool] | None  # the time within which it passes, and whether it is of the tier wanted
+    began_ms: float
+    rest: Rest
+    size: float  # as stated, times its group's factor
+
+    def _cap_ms(self, left_ms: float, backlog_ms: float, hurried: bool) -> float:
+        """The most that this block and the later stages may take."""
+        module, ledger, request, rest = self._knob._module, self._knob._ledger, self._request, self.rest
+        behind = module.behind
+        if behind and (ledger.remote or not ledger.known or (request and request.lane.protected)):
+            behind = 0
+        least_ms = self.size * ledger.time_ms[0] + rest.least_ms
+        most_ms = cap_ms(module.pace_ms, left_ms, backlog_ms, behind, least_ms, not hurried)
+        if self._others and ledger.holds:
+            most_ms /= min(1 + module.in_parallel(request), MOST_STRETCH)
+        return most_ms
+
+    def _fitting(self, most_ms: float, top: int) -> int:
+        """How many tiers leave the later stages their least. One that a parallel stage outlasts delays nothing."""
+        ledger, rest = self._knob._ledger, self.rest
+        room_ms = max(most_ms - rest.least_ms, rest.beside_ms)
+        return max(1, bisect_right(ledger.time_ms, room_ms / self.size / ledger.risk, hi=top))
+
+    def _squeeze(
+        self, bid: Bid, gains: Curve, wanted: int, top: int, most_ms: float, backlog_ms: float, cut: bool
+    ) -> tuple[int, int]:
+        """The tier when not everything fits or works, and how many were open to it. `cut`: its caller is in a hurry."""
+        module, ledger, rest = self._knob._module, self._knob._ledger, self.rest
+        calm = backlog_ms < CALM * module.pace_ms
+        # A mere guess at the cost takes nothing away in a calm.
+        fitting = self._fitting(most_ms, top) if ledger.known or cut or not calm else top
+        allowed, tier = min(fitting, ledger.health.allowed), wanted
+        if wanted < allowed:
+            ledger.health.refusals = 0
+        else:
+            spare = ledger.remote or allowed < fitting or (calm and not bid[2] and not module.behind)
+            if spare and (probed := self._to_probe(wanted, allowed, fitting)):
+                self._probe = max(most_ms - rest.least_ms, rest.beside_ms), probed == wanted
+                return probed, allowed
+            tier = best_tier(*bid, ledger.priced_ms, allowed)
+        if tier and rest.most_ms > rest.least_ms and ledger.known:
+            tier = self._share_time(tier, gains, most_ms)
+        return tier, allowed
+
+    def _to_probe(self, wanted: int, allowed: int, fitting: int) -> int:
+        """A tier to try although it seems too slow or to fail; 0 for none."""
+        module, ledger, request = self._knob._module, self._knob._ledger, self._request
+        if request and request.deadline_ms < PROBING_DEADLINE * module.pace_ms:
+            return 0
+        if allowed == fitting:
+            if ledger.learned is None:
+                return 0
+            if ledger.learned.samples[wanted] == 1 and self.size * ledger.time_ms[wanted] > module.pace_ms / 2:
+                return wanted  # its one sample may have been a cold cache
+        return allowed if ledger.health.probe_due(self.began_ms, allowed < fitting or ledger.in_doubt(allowed)) else 0
+
+    def _share_time(self, highest: int, gains: Curve, most_ms: float) -> int:
+        """Go no higher than where the later stages would earn more with the time."""
+        knob, ledger, rest = self._knob, self._knob._ledger, self.rest
+        # The other stages' values are a typical request's, so this one's are brought to that scale.
+        worth, most_ms = ledger.usual()[0], max(most_ms, rest.beside_ms + rest.least_ms)
+        coupling = knob._coupling if knob._coupling and knob._coupling.followers else None
+        best, most = 0, float("-inf")
+        for tier in range(highest + 1):
+            others = rest.frontiers(tier, partial(coupling.frontier_within, tier)) if coupling else rest.frontiers()
+            ms = self.size * ledger.risk * ledger.time_ms[tier]
+            value = worth * gains[tier] + best_use(ms, *others, most_ms)[0]
+            if value >= most and value > float("-inf"):
+                best, most = tier, value
+        return best
