@@ -16,10 +16,10 @@ from tidewise.serve.pipeline import Pipeline
 
 def priced_service(pipeline: Pipeline, target_ms: float) -> App:
     agent = Agent("ranker", target_ms=target_ms)
-    depth_knob, fine_knob, model_knob = (
-        agent.knob(name, getattr(pipeline.manifest, name), curves=pipeline.folder / curves_file(name))
-        for name in Tiers._fields
-    )
+    manifest, folder = pipeline.manifest, pipeline.folder
+    depth_knob = agent.knob("depth", manifest.depth, curves=folder / curves_file("depth"))
+    fine_knob = agent.knob("fine", manifest.fine, curves=folder / curves_file("fine"), within=depth_knob)
+    model_knob = agent.knob("model", manifest.model, curves=folder / curves_file("model"))
 
     def rank(user_id: int) -> dict[str, Any]:
         user = pipeline.row_of(user_id)
