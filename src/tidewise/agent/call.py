@@ -34,7 +34,7 @@ class Call:
 
     def __exit__(self, raised: object, error: object, traceback: object) -> None:
         try:
-            self.end()
+            self.end(self._module.clock_ms())
         except Exception:
             self._module.fault()
 
@@ -52,12 +52,12 @@ class Call:
         own = callee.frontier()
         return (grant(own, *rest.frontiers(), left_ms) if rest.after else left_ms) - callee.transit_ms
 
-    def end(self) -> None:
+    def end(self, now_ms: float) -> None:
         if self._block and self.failed:
             self._block.failed = True
         if self._stage:
             request, callee, rest, began_ms = self._stage
-            request.last_ms = now_ms = self._module.clock_ms()
+            request.last_ms = now_ms
             callee.note(now_ms - began_ms, self.offer)
             request.spent_ms += now_ms - began_ms
             request.outside_ms += now_ms - began_ms

@@ -66,9 +66,8 @@ class Door:
         if told.malformed:
             module.faults["bad_header"] += told.malformed
         if module.trusting:
-            module.limits_ms.append(request.limit_ms)
-            request.worth, request.wants_offer = told.value, told.from_agent
-            request.lane = module.lane(told.scenario or "")
+            module.believe(request, told.value, told.scenario or "", request.limit_ms)
+            request.wants_offer = told.from_agent
         return request
 
     def answer(self, request: Request, failed: bool = False) -> str | None:
@@ -80,8 +79,7 @@ class Door:
                 latency_ms = module.answer(request)
                 if not request.shed:
                     process.metrics.latency.labels(module.name).observe(latency_ms / 1000)
-                if request.wants_offer:
-                    return f"{latency_ms:.2f};{request.lane.offer(module.clock_ms(), module.steps, module.pace_ms)}"
+                return module.offer(request, latency_ms)
         except Exception:
             module.fault()
         return None

@@ -123,6 +123,17 @@ class Module:
             observer.outside_ms += (min(request.outside_ms, longest_ms) - observer.outside_ms) * OUTSIDE_WEIGHT
         return latency_ms
 
+    def believe(self, request: Request, worth: float | None, scenario: str, limit_ms: float) -> None:
+        """Take a trusted caller at its word."""
+        request.worth, request.lane, request.limit_ms = worth, self.lane(scenario), limit_ms
+        self.limits_ms.append(limit_ms)
+
+    def offer(self, request: Request, latency_ms: float) -> str | None:
+        """The reply's header for a caller that is an agent."""
+        if not request.wants_offer:
+            return None
+        return f"{latency_ms:.2f};{request.lane.offer(self.clock_ms(), self.steps, self.pace_ms)}"
+
     def current(self) -> Request | None:
         """The request being served, unless its reply has begun: a stream or a background task has no deadline."""
         request = self.request.get()

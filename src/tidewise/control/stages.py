@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import accumulate
 
+import numpy as np
+
 MOST_POINTS = 32  # a point that adds under 1/32 of the whole rise in value is not worth keeping apart
 
 
@@ -44,8 +46,10 @@ class Frontier:
         return self.values[self.place(ms)]
 
     def then(self, other: "Frontier") -> "Frontier":
-        theirs = other.points
-        return Frontier((ms + more_ms, value + more) for ms, value in self.points for more_ms, more in theirs)
+        ms, values = np.add.outer(self.ms, other.ms).ravel(), np.add.outer(self.values, other.values).ravel()
+        order = ms.argsort()
+        kept = order[values[order] >= np.maximum.accumulate(values[order])]
+        return Frontier(zip(ms[kept].tolist(), values[kept].tolist(), strict=True))
 
     def beside(self, other: "Frontier") -> "Frontier":
         least_ms = max(self.ms[0], other.ms[0])

@@ -1,0 +1,1 @@
+"""A seeded discrete-event simulation of call chains, in which every replica runs the real agent."""
