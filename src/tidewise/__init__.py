@@ -8,12 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tidewise.agent.agent import Agent
+    from tidewise.agent.call import Call
     from tidewise.agent.knob import Knob
     from tidewise.allocate.solver import Plan, solve
 
-__all__ = ["Agent", "Knob", "Plan", "solve"]
+__all__ = ["Agent", "Call", "Knob", "Plan", "solve"]
 
-_HOMES = {"Agent": "agent.agent", "Knob": "agent.knob", "Plan": "allocate.solver", "solve": "allocate.solver"}
+_HOMES = {
+    "Agent": "agent.agent",
+    "Call": "agent.call",
+    "Knob": "agent.knob",
+    "Plan": "allocate.solver",
+    "solve": "allocate.solver",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -162,7 +162,7 @@ class Agent:
 
         return (rpc.AioServer if aio else rpc.Server)(self._door)
 
-    def call(self, module: str) -> AbstractContextManager[dict[str, str], None]:
+    def call(self, module: str) -> Call:
         """Time a call to another module, and give the headers that carry the deadline, value and scenario to it."""
         return Call(self._module, module)
 

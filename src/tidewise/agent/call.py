@@ -1,6 +1,7 @@
 """One call to another service: gives it its part of the deadline, and learns what it takes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Self
 
 from tidewise.agent import wire
 from tidewise.agent.callee import Callee
@@ -12,33 +13,40 @@ from tidewise.control.stages import grant
 
 
 class Call:
-    """Inside a remote knob's block, the call is that block's work. Else it is a stage of its own."""
+    """Made by `Agent.call`. Inside a remote knob's block it is that block's work, and else a stage of its own."""
 
     def __init__(self, module: Module, name: str, baggage: Iterable[str] = ()) -> None:
         self._module, self._name, self._baggage = module, name, baggage
         self._stage: tuple[Request, Callee, Rest, float] | None = None
         self._block = module.remote_block.get()
-        self.failed = False
-        self.offer: str | None = None
-        """Adapters set these two from the reply."""
+        self._failed = False
+        self._offer: str | None = None
+        self.headers: dict[str, str] = {}
+        """To be sent with the call."""
 
-    def __enter__(self) -> dict[str, str]:
+    def replied(self, status: int, headers: Mapping[str, str]) -> None:
+        """Pass on an HTTP reply, for its failure and for what the callee says that more time would earn."""
         try:
-            if (request := self._module.current()) is None:
-                return {}
-            baggage = (*self._baggage, *request.baggage)
-            return wire.write(self.begin(request), request.worth, request.lane.name, baggage)
+            self._failed, self._offer = status >= 500 or status == 429, headers.get(wire.OFFER)
         except Exception:
             self._module.fault()
-            return {}
+
+    def __enter__(self) -> Self:
+        try:
+            if request := self._module.current():
+                baggage = (*self._baggage, *request.baggage)
+                self.headers = wire.write(self._begin(request), request.worth, request.lane.name, baggage)
+        except Exception:
+            self._module.fault()
+        return self
 
     def __exit__(self, raised: object, error: object, traceback: object) -> None:
         try:
-            self.end(self._module.clock_ms())
+            self._end(self._module.clock_ms())
         except Exception:
             self._module.fault()
 
-    def begin(self, request: Request) -> float:
+    def _begin(self, request: Request) -> float:
         """Returns the time that the callee may take."""
         module = self._module
         now_ms = module.clock_ms()
@@ -50,15 +58,20 @@ class Call:
         rest = request.lane.itinerary.visit(request, callee, module.steps)
         self._stage, left_ms = (request, callee, rest, now_ms), left_ms - rest.tail_ms
         own = callee.frontier()
-        return (grant(own, *rest.frontiers(), left_ms) if rest.after else left_ms) - callee.transit_ms
+        if rest.after and callee.budget_ms():  # what earlier stages saved or lost is shared in proportion
+            own_ms = max(own.ms[0], rest.beside_ms)
+            left_ms *= own_ms / (own_ms + rest.most_ms)
+        elif rest.after:
+            left_ms = grant(own, *rest.frontiers(), left_ms)
+        return left_ms - callee.transit_ms
 
-    def end(self, now_ms: float) -> None:
-        if self._block and self.failed:
+    def _end(self, now_ms: float) -> None:
+        if self._block and self._failed:
             self._block.failed = True
         if self._stage:
             request, callee, rest, began_ms = self._stage
             request.last_ms = now_ms
-            callee.note(now_ms - began_ms, self.offer)
+            callee.note(now_ms - began_ms, self._offer)
             request.spent_ms += now_ms - began_ms
             request.outside_ms += now_ms - began_ms
             if len(request.spans) < MAX_SPANS:

@@ -1,6 +1,7 @@
 """What a module knows of another that it calls, within one scenario."""
 
 from collections import deque
+from collections.abc import Callable
 
 from tidewise.agent import wire
 from tidewise.control.stages import Frontier
@@ -13,8 +14,8 @@ class Callee:
 
     remote = True
 
-    def __init__(self) -> None:
-        self.budget_ms: float | None = None
+    def __init__(self, budget_ms: Callable[[], float | None]) -> None:
+        self.budget_ms = budget_ms
         self._times_ms: deque[float] = deque([0.0], maxlen=SAMPLES)
         self._transits_ms: deque[float] = deque([0.0], maxlen=SAMPLES)
         self._offer = self._read = ""
@@ -39,8 +40,8 @@ class Callee:
             self.transit_ms = _quantile(self._transits_ms, 0.75)
             if self._offer != self._read:
                 self._read, self._offered = self._offer, wire.read_offer(self._offer)
-            if self.budget_ms is not None:  # budgets are seconds old, so a callee that has slowed overrides its own
-                points = [(max(self.budget_ms, _quantile(self._times_ms, 0.5)), 0.0)]
+            if budget_ms := self.budget_ms():  # budgets are seconds old, so a callee that has slowed overrides its own
+                points = [(max(budget_ms, _quantile(self._times_ms, 0.5)), 0.0)]
             else:
                 points = [(ms + self.transit_ms, value) for ms, value in self._offered]
             frontier = self._frontier = Frontier(points or [(_quantile(self._times_ms, 0.9), 0.0)])

@@ -11,6 +11,7 @@ from tidewise.agent.pick import ALONE, Pick
 from tidewise.agent.request import Request, Shed
 from tidewise.agent.stopwatch import Reading, Stopwatch
 from tidewise.control.costs import WARM_UP
+from tidewise.control.deadline import CAUTION, MARGIN
 from tidewise.control.demand import Curve, best_tier
 from tidewise.control.stages import Frontier
 
@@ -106,10 +107,11 @@ class Choice(Pick, Generic[Tier]):
         booked_ms = size * costs_ms[booked] if booked > served else cost_ms
         observer.spent_ms += booked_ms
         observer.most_ms += size * costs_ms[top - 1]
-        if request is None:
-            observer.least_ms += size * costs_ms[ledger.low]
-        else:
-            observer.least_ms += booked_ms if request.lane.protected else size * costs_ms[ledger.low]
+        observer.least_ms += size * costs_ms[ledger.low]
+        if request is not None:
+            request.lane.spent_ms += booked_ms
+            if request.lane.protected:
+                observer.protected_ms += booked_ms - size * costs_ms[ledger.low]
             request.offered += worth * max(gains)
             request.served += worth * gains[served]
             if ledger.holds:
@@ -153,17 +155,18 @@ class Choice(Pick, Generic[Tier]):
                 request.chosen, request.price = True, lane.price
                 self._admit(request, stake * spread * max(gains), backlog_ms, left_ms - size * ledger.time_ms[0])
             price = request.price
-        ledger.bids.append((worth * spread, gains, size, serial, lane, top))
-
         bid = worth * spread, gains, price * size
+        ledger.bids.append((bid[0], gains, size, serial, lane, top))
         if knob._coupling and knob._coupling.followers:
             stated = worth if module.blind or self._asked[0] is not None or self._asked[1] is not None else None
             joint = knob._coupling.with_followers([worth * gain for gain in gains], stated, self._asked[2], price)
             bid = spread, joint, price * size
         wanted = best_tier(bid[0], bid[1], bid[2], ledger.priced_ms, top)
-        most_ms, health = self._cap_ms(left_ms, backlog_ms, hurried), ledger.health
-        if top <= health.allowed and self.size * ledger.risk * ledger.time_ms[top - 1] + self.rest.most_ms <= most_ms:
-            health.refusals = 0
+        health, needed_ms = ledger.health, self.size * ledger.risk * ledger.time_ms[top - 1] + self.rest.most_ms
+        most_ms = left_ms - MARGIN * module.pace_ms - CAUTION * backlog_ms
+        if most_ms < needed_ms or module.behind or self._others:
+            most_ms = self._cap_ms(left_ms, backlog_ms, hurried)
+        if needed_ms <= most_ms and top <= health.allowed:
             return wanted, top, 0, price
         tier, allowed = self._squeeze(bid, gains, wanted, top, most_ms, backlog_ms, cut_ms > 0)
         if cut_ms > 0 and not module.trusting:
@@ -198,7 +201,7 @@ class Choice(Pick, Generic[Tier]):
             if self._budgeted:
                 self._budgeted[0].observe(self._budgeted[1], self._stated, tier, wall_ms)
         observer.done_ms += cost_ms
-        if tier and not (request and request.lane.protected):
+        if tier and (request is None or not request.lane.protected):
             observer.optional_done_ms += self.size * (ledger.cost_ms[tier] - ledger.cost_ms[ledger.low])
         own_ms = wall_ms if ledger.remote else cost_ms
         ledger.spent_ms += own_ms
@@ -249,7 +252,7 @@ class Choice(Pick, Generic[Tier]):
                 ledger.learned.forget(tier, self._probe[1])
         if ledger.learned is None:
             return self._cost_ms
-        if ledger.remote and not ledger.learned.trivial(tier):
-            ledger.returned_ms = max(ledger.returned_ms, self.began_ms)
+        if ledger.remote:
+            ledger.note_return(tier, self.size, self.began_ms, now_ms)
         measured_ms = ledger.learn(tier, self._stated, self._group, reading, wall_ms, 1 + module.open_blocks())
         return self._cost_ms if ledger.remote else measured_ms

@@ -36,14 +36,14 @@ class Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         transport, call = self._sync, self._call(request)
-        with call as headers:
-            request.headers.update(headers)
+        with call:
+            request.headers.update(call.headers)
             return _noted(call, transport.handle_request(request))
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         transport, call = self._async, self._call(request)
-        with call as headers:
-            request.headers.update(headers)
+        with call:
+            request.headers.update(call.headers)
             return _noted(call, await transport.handle_async_request(request))
 
     def close(self) -> None:
@@ -57,6 +57,5 @@ class Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
 
 def _noted(call: Call, response: httpx.Response) -> httpx.Response:
-    call.failed = response.status_code >= 500 or response.status_code == 429
-    call.offer = response.headers.get(wire.OFFER)
+    call.replied(response.status_code, response.headers)
     return response

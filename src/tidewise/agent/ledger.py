@@ -12,7 +12,7 @@ from typing import Any
 from tidewise.agent.habits import Habits
 from tidewise.agent.stopwatch import Reading
 from tidewise.control.budget import Budget
-from tidewise.control.costs import RUN, WARM_UP, Costs
+from tidewise.control.costs import RUN, Costs
 from tidewise.control.demand import Curve
 from tidewise.control.groups import Group, Groups
 from tidewise.control.health import Health
@@ -22,6 +22,7 @@ from tidewise.control.waits import Waits
 BIDS = 256  # enough to place a price within a few percent of spending, and to sort in under a millisecond
 USUAL = 32  # bids that stand for a typical request
 HOPELESS = 3.0  # in targets; a dependency need not be known to be any slower than this
+CAUTION = 10.0  # while a block is overdue and none has come back since, the dependency counts as this much slower
 
 # The share of blocks that may fail, and for how long more may. A local block's errors are often its callers' doing.
 REMOTE_TOLERANCE, LOCAL_TOLERANCE = (0.25, 0.0), (0.5, 1000.0)
@@ -60,9 +61,10 @@ class Ledger:
         self.waits = Waits()
         self.health = Health(len(self.labels), *(REMOTE_TOLERANCE if self.remote else LOCAL_TOLERANCE))
         self.tail_ms = 0.0  # of the latest request to choose
-        self.returned_ms = -math.inf  # when the latest remote block to have come back began
+        self._returned_ms = -math.inf  # when the latest remote block to have come back in good time began
+        self._alarmed_ms = -math.inf  # when the latest that did not came back
         self.chosen = [0] * len(self.labels)
-        self.failed = 0
+        self.failed = self.retries = 0
         self.spent_ms = self.full_ms = 0.0  # what blocks took, and would have taken at the top tier
         self._usual: tuple[int, float, float, Curve] = (-BIDS, 1.0, 1.0, self._free)
         self._frontier: Frontier | None = None
@@ -85,25 +87,37 @@ class Ledger:
         self.mean_size += (size - self.mean_size) / min(self._sizes, BIDS)
 
     def publish(self, now_ms: float, pace_ms: float) -> None:
-        if self.learned:
-            if self.remote and len(self.open) >= RUN:
-                self._note_overdue(self.learned, now_ms, pace_ms)
-            self.learned.publish()
-            self.risk = self.learned.risk
+        if learned := self.learned:
+            caution = 1.0
+            if self.remote:
+                alarm = learned.alarm if now_ms - self._alarmed_ms < pace_ms else 1.0
+                caution = max(self._check_open(learned, now_ms, pace_ms), alarm)
+                learned.uneasy = caution > 1
+            learned.publish()
+            self.risk = learned.risk * caution
             self._copy_costs()
         self._frontier = None
 
-    def _note_overdue(self, learned: Costs, now_ms: float, pace_ms: float) -> None:
-        """A dependency that has slowed shows in its open blocks, long before they come back."""
+    def _check_open(self, learned: Costs, now_ms: float, pace_ms: float) -> float:
+        """A dependency that has slowed shows in its open blocks long before they come back. Returns a factor of caution."""
         unanswered = (
-            block for block in tuple(self.open) if block.began_ms > self.returned_ms and not learned.trivial(block.tier)
+            block
+            for block in tuple(self.open)
+            if block.began_ms > self._returned_ms and not learned.trivial(block.tier)
         )
-        blocks = list(islice(unanswered, RUN))
-        expected_ms = [block.size * learned.ms[block.tier] for block in blocks]
-        if len(blocks) == RUN and learned.known and min(expected_ms) < HOPELESS * pace_ms:
-            ratio = min((now_ms - block.began_ms) / ms for block, ms in zip(blocks, expected_ms, strict=True))
-            if ratio > math.exp(learned.far):
-                learned.slow_down(ratio, {block.tier for block in blocks})
+        blocks = list(islice(unanswered, RUN)) if learned.known else []
+        ratios = [(now_ms - block.began_ms) / block.size / learned.ms[block.tier] for block in blocks]
+        far = math.exp(learned.far)
+        if len(blocks) == RUN and min(ratios) > far and now_ms - blocks[-1].began_ms < HOPELESS * pace_ms:
+            learned.slow_down(min(ratios), {block.tier for block in blocks})
+        return CAUTION if blocks and max(ratios) > far and now_ms - blocks[-1].began_ms < HOPELESS * pace_ms else 1.0
+
+    def note_return(self, tier: int, size: float, began_ms: float, now_ms: float) -> None:
+        if self.learned and not self.learned.trivial(tier):
+            if self.learned.surprising(tier, (now_ms - began_ms) / size):
+                self._alarmed_ms = now_ms
+            else:
+                self._returned_ms = max(self._returned_ms, began_ms)
 
     def learn(
         self, tier: int, size: float, group: Group | None, reading: Reading, wall_ms: float, sharers: int
@@ -121,11 +135,6 @@ class Ledger:
         self.holds = not self.remote and self.habits.holds(cost_ms * sharers, wall_ms)
         self._copy_costs()
         return cost_ms
-
-    def in_doubt(self, tier: int) -> bool:
-        """Might this tier be faster than it seems, in a way that serving the one below would not show?"""
-        learned = self.learned
-        return bool(learned and (learned.samples[tier] <= WARM_UP or learned.slowed or learned.trivial(tier - 1)))
 
     def usual(self) -> tuple[float, float, Curve]:
         """A typical request's worth, size, and value at each tier."""

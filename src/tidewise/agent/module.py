@@ -7,7 +7,7 @@ another: shared counts are updated without a lock, and a step that is under way 
 import logging
 import math
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from itertools import zip_longest
@@ -29,11 +29,9 @@ from tidewise.control.shares import Terms
 
 # In targets:
 STEP = 0.1
-DEMAND_AGE = 2.5  # sorting the bids is the dear part of a step, and they change slowly
-LEAST_PACE = 0.1
+DEMAND_AGE, MOST_DEMAND_AGE = 2.5, 25.0  # sorting the bids is the dear part of a step, and they change slowly
 
 OUTSIDE_WEIGHT = 0.05
-LIMITS = 63
 
 logger = logging.getLogger("tidewise")
 
@@ -69,14 +67,13 @@ class Module:
         self.regulator = Regulator(self.pace_ms, self.may_shed)
         self.observer = Observer(self)
         self.next_step_ms = self.vacated_ms = self._demand_ms = self._paced_ms = -math.inf
-        self.steps = self.blocks = 0
+        self.steps = self.blocks = self._demand_blocks = 0
         self.busy = False
         self.parallelism = 1.0
         self.in_flight: set[Request] = set()
         self.behind = 0  # requests waiting at the turnstile
         self.inline_ms = 0.0  # all the time for which blocks have held the event loop
         self.meter = Meter()
-        self.limits_ms: deque[float] = deque(maxlen=LIMITS)  # the deadlines that trusted callers gave
         self.current_span: Callable[[], Any] | None = None
         self.outcomes: Counter[str] = Counter()
         self.faults: Counter[str] = Counter()
@@ -126,7 +123,7 @@ class Module:
     def believe(self, request: Request, worth: float | None, scenario: str, limit_ms: float) -> None:
         """Take a trusted caller at its word."""
         request.worth, request.lane, request.limit_ms = worth, self.lane(scenario), limit_ms
-        self.limits_ms.append(limit_ms)
+        request.lane.limits_ms.append(limit_ms)
 
     def offer(self, request: Request, latency_ms: float) -> str | None:
         """The reply's header for a caller that is an agent."""
@@ -189,21 +186,23 @@ class Module:
         seen, regulator = self.observer.observe(now_ms), self.regulator
         for ledger in self.ledgers:
             ledger.publish(now_ms, self.pace_ms)
-        if not regulator.at_rest(seen.backlog_ms) and now_ms - self._demand_ms >= DEMAND_AGE * self.pace_ms:
+        age = (now_ms - self._demand_ms) / self.pace_ms
+        stale = age >= MOST_DEMAND_AGE or (age >= DEMAND_AGE and self.blocks - self._demand_blocks >= BIDS // 8)
+        if stale and not regulator.at_rest(seen.backlog_ms):
             self.read_demand(now_ms)
         regulator.step(now_ms, seen)
         # Lanes keep their order, and those that are newer than the terms come last.
         for lane, terms in zip_longest(self.lanes.values(), regulator.terms):
-            lane.agree(terms or Terms(regulator.price, regulator.admitted))
+            lane.agree(
+                terms or Terms(regulator.price, regulator.admitted), seen.spent_ms * self.parallelism, self.pace_ms
+            )
 
     def read_demand(self, now_ms: float) -> None:
         self.regulator.shares, bids = self.observer.shares(tuple(self.lanes.values()))
+        self._demand_blocks = self.blocks
         self._demand_ms = now_ms if bids >= BIDS // 8 else -math.inf
 
     def _set_pace(self) -> None:
         lanes = [lane for lane in self.lanes.values() if lane.totals.requests] or list(self.lanes.values())
-        pace_ms = min(lane.budget_ms or lane.deadline_ms for lane in lanes)
-        if (limits_ms := sorted(self.limits_ms)) and not any(lane.budget_ms for lane in lanes):
-            pace_ms = min(pace_ms, max(limits_ms[len(limits_ms) // 2], LEAST_PACE * pace_ms))
-        self.pace_ms = pace_ms
-        self.regulator.retarget(pace_ms)
+        self.pace_ms = min(lane.pace_ms() for lane in lanes)
+        self.regulator.retarget(self.pace_ms, min(lane.deadline_ms for lane in lanes))

@@ -31,9 +31,10 @@ class Observer:
         self.arrivals, self.queued_ms = 0, 0.0
         self.choosers = 0  # requests that made their first choice
         self.spent_ms = self.least_ms = self.most_ms = self.done_ms = self.optional_done_ms = 0.0
+        self.protected_ms = 0.0  # spent above the lowest tiers, but under a floor
         self.replies = Waits()  # from a request's last block to its reply
         self.outside_ms = 0.0  # a running mean of requests' waits on other services; not emptied
-        self._mean_queued_ms = self._cores = self._recent_choosers = self._recent_arrivals = 0.0
+        self._mean_queued_ms = self._cores = self._recent_choosers = self._recent_arrivals = self._recent_least_ms = 0.0
         self._then: tuple[float, float] | None = None  # (wall ms, CPU ms)
         self._window_ms = -math.inf
 
@@ -56,11 +57,13 @@ class Observer:
 
         width = module.parallelism
         # Blocks may queue after they have chosen, so their work weighs on the backlog until it is done.
-        optional_ms = max(self.spent_ms - self.least_ms, self.optional_done_ms) / width
-        spent_ms, most_ms = self.spent_ms / width, self.most_ms / width
-        self.spent_ms = self.least_ms = self.most_ms = self.optional_done_ms = 0.0
+        optional_ms = max(self.spent_ms - self.least_ms - self.protected_ms, self.optional_done_ms) / width
+        spent_ms, most_ms, protected = self.spent_ms / width, self.most_ms / width, self.protected_ms > 0
+        self.spent_ms = self.least_ms = self.most_ms = self.protected_ms = self.optional_done_ms = 0.0
         backlog_ms = self._mean_queued_ms + inside_ms
-        return Observation(backlog_ms, unavoidable_ms + self.outside_ms, spent_ms, most_ms, optional_ms, waiting_ms)
+        return Observation(
+            backlog_ms, unavoidable_ms + self.outside_ms, spent_ms, most_ms, optional_ms, waiting_ms, protected
+        )
 
     def _measure_load(self, now_ms: float) -> None:
         module = self._module
@@ -82,10 +85,13 @@ class Observer:
         choosers, self.choosers = self.choosers, 0
         self._recent_choosers = FADE * self._recent_choosers + choosers
         self._recent_arrivals = FADE * self._recent_arrivals + self.arrivals
-        if not choosers or self.spent_ms > self.least_ms or not any(each.holds for each in module.ledgers):
+        self._recent_least_ms = FADE * self._recent_least_ms + self.least_ms
+        above_lowest = self.spent_ms - self.protected_ms > self.least_ms * (1 + 1e-9)
+        if not choosers or above_lowest or not any(each.holds for each in module.ledgers):
             return 0.0
         share = self._recent_choosers / max(self._recent_arrivals, self._recent_choosers)
-        return module.behind * share * self.least_ms / choosers / module.parallelism
+        each_ms = min(self.least_ms / choosers, self._recent_least_ms / self._recent_choosers)
+        return module.behind * share * each_ms / module.parallelism
 
     def shares(self, lanes: tuple[Lane, ...]) -> tuple[Shares, int]:
         """The scenarios' claims, and the number of bids behind them.

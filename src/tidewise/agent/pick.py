@@ -68,9 +68,7 @@ class Pick:
         # A mere guess at the cost takes nothing away in a calm.
         fitting = self._fitting(most_ms, top) if ledger.known or cut or not calm else top
         allowed, tier = min(fitting, ledger.health.allowed), wanted
-        if wanted < allowed:
-            ledger.health.refusals = 0
-        else:
+        if wanted >= allowed:
             spare = ledger.remote or allowed < fitting or (calm and not bid[2] and not module.behind)
             if spare and (probed := self._to_probe(wanted, allowed, fitting)):
                 self._probe = max(most_ms - rest.least_ms, rest.beside_ms), probed == wanted
@@ -85,12 +83,16 @@ class Pick:
         module, ledger, request = self._knob._module, self._knob._ledger, self._request
         if request and request.deadline_ms < PROBING_DEADLINE * module.pace_ms:
             return 0
+        in_doubt = True
         if allowed == fitting:
-            if ledger.learned is None:
+            if (learned := ledger.learned) is None:
                 return 0
-            if ledger.learned.samples[wanted] == 1 and self.size * ledger.time_ms[wanted] > module.pace_ms / 2:
-                return wanted  # its one sample may have been a cold cache
-        return allowed if ledger.health.probe_due(self.began_ms, allowed < fitting or ledger.in_doubt(allowed)) else 0
+            if learned.samples[wanted] == 1 and self.size * ledger.time_ms[wanted] > module.pace_ms / 2:
+                ledger.retries += 1
+                if ledger.retries <= len(ledger.labels):
+                    return wanted  # its one sample may have been a cold cache
+            in_doubt = learned.in_doubt(allowed)
+        return allowed if ledger.health.probe_due(self.began_ms, in_doubt) else 0
 
     def _share_time(self, highest: int, gains: Curve, most_ms: float) -> int:
         """Go no higher than where the later stages would earn more with the time."""

@@ -150,13 +150,12 @@ class _Details(NamedTuple):
 def _start(module: Module, name: str, details: Any) -> tuple[Call, list[tuple[str, Any]]]:
     metadata = list(details.metadata or ())
     call = Call(module, name, wire.others_of(pick_headers(metadata).get(wire.BAGGAGE, "")))
-    headers = call.__enter__()
+    headers = call.__enter__().headers
     return call, [*(pair for pair in metadata if pair[0] not in headers), *headers.items()]
 
 
 def _finish(call: Call, code: Any, trailing: Any) -> None:
-    call.failed = code in FAILURES
-    call.offer = next((value for key, value in trailing or () if key == wire.OFFER), None)
+    call.replied(500 if code in FAILURES else 200, dict(tuple(trailing or ())))
     call.__exit__(None, None, None)
 
 

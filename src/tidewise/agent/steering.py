@@ -53,9 +53,6 @@ def steer(module: Module, orders: Orders) -> None:
     for scenario in (*orders.shares, *orders.budgets):
         module.lane(scenario)
     for scenario, lane in module.lanes.items():
-        budgets = orders.budgets.get(scenario)
-        modules_ms = budgets.modules_ms if budgets else {}
-        share = orders.shares.get(scenario, lane.declared)
-        lane.assign(share, module.target_ms, budgets.deadline_ms if budgets else None, modules_ms.get(module.name))
-        for name, callee in tuple(lane.callees.items()):
-            callee.budget_ms = modules_ms.get(name)
+        lane.assign(
+            orders.shares.get(scenario, lane.declared), module.target_ms, orders.budgets.get(scenario), module.name
+        )

@@ -27,6 +27,8 @@ MOST_USE = 0.97  # of a core; the queue grows without bound towards 1
 MIXES = 4  # requests can be spread over two tiers, which fills in the frontier between them
 LATE_GAIN = 0.05  # e times too many late requests take this share off the deadline
 HELD_BACK = 0.995  # below this share of their full value, requests could use more time
+TRIM_GAIN, MOST_TRIM_STEP = 0.6, 0.15  # per target of time, and per request
+MOST_TRIM = 2.0
 PERCENTILE_RANGE, MEAN_RANGE = (0.5, 1.0), (0.5, 4.0)  # of the deadline, in targets
 
 
@@ -73,6 +75,20 @@ class Tally:
 class Budgets(NamedTuple):
     deadline_ms: float
     modules_ms: Mapping[str, float]  # each with the modules that it calls
+    for_mean: bool = False  # the target is on the mean, so agents trim the deadline
+
+
+class Trim:
+    """An agent's own correction of the deadline for a target on the mean. Bursts are over before metrics show them."""
+
+    def __init__(self) -> None:
+        self.factor, self._then_ms = 1.0, -math.inf
+
+    def step(self, now_ms: float, latency_ms: float, target_ms: float) -> float:
+        gain, self._then_ms = min((now_ms - self._then_ms) / target_ms * TRIM_GAIN, MOST_TRIM_STEP), now_ms
+        factor = self.factor * math.exp(gain * max(1 - latency_ms / target_ms, -1.0))
+        self.factor = min(max(factor, 1 / MOST_TRIM), MOST_TRIM)
+        return self.factor
 
 
 class Chain:
@@ -107,7 +123,7 @@ class Chain:
             for name, ms in self._plan(deadline_ms, growth).items():
                 old_ms = was_ms[name] * deadline_ms / self.budgets.deadline_ms if was_ms else ms
                 modules_ms[name] = old_ms + (ms - old_ms) * weight
-        self.budgets = Budgets(deadline_ms, modules_ms)
+        self.budgets = Budgets(deadline_ms, modules_ms, self._percentile is None)
         return self.budgets
 
     def _correct_module(self, name: str, reading: Reading, weight: float) -> None:

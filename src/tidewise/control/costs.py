@@ -14,6 +14,7 @@ RUN = 3  # this many samples in a row, all far off to one side, are a change and
 FAR, FAR_NOISES = math.log(1.8), 3.5  # far is 1.8 times off, or more where samples scatter
 NOISE_WEIGHT = 0.03
 RISK_NOISES, MOST_RISK = 2.5, 2.0  # two standard deviations
+STEEP = 1.3  # a step up from the tier below of this many times the expected may be a cold start
 TRIVIAL = 0.01  # of the top tier's cost; such a tier skips the work, and says nothing of the others
 
 
@@ -32,14 +33,19 @@ class Costs:
         self._suspected: set[int] = set()  # tiers raised only because another one slowed
         self.samples = [0] * len(prior_ms)
         self.known = False
-        self.slowed = False
-        """Its costs have jumped, and have not been seen to come back."""
+        self.uneasy = False
+        """Set by whoever has other reason to suspect a slowdown."""
+        self.parted = False
+        """Upper tiers have slowed and lower ones have not, so the lower will not show when that is over."""
         self.ms = tuple(prior_ms)
         """The estimates as of the last `publish`, strictly rising."""
 
     def observe(self, tier: int, cost_ms: float) -> None:
         """Learn from a block whose own cost was measured."""
         level = max(cost_ms, LEAST_MS) / self._scale
+        if self.samples[tier] < WARM_UP and (self.uneasy or self.alarm > 1) and self.surprising(tier, cost_ms):
+            # More likely a sign of the same slowdown than this tier's true level.
+            self.samples[tier], self._levels[tier] = WARM_UP, self.ms[tier] / self._scale
         count = self.samples[tier] = self.samples[tier] + 1
         if count <= WARM_UP:
             self._levels[tier] = level if count == 1 else min(level, self._levels.get(tier, level))
@@ -48,12 +54,13 @@ class Costs:
         ratio = level / self._levels.setdefault(tier, level)
         # Steps are taken in logarithms: there the level and the scale cannot drift apart, however long they run.
         surprise = min(ratio, OUTLIER) - 1
-        self._levels[tier] *= math.exp(surprise * max(0.5 / (count - WARM_UP + 1), TIER_WEIGHT))
-        if self.trivial(tier):
+        off, far, trivial = abs(math.log(ratio)), self.far, self.trivial(tier)
+        haste = 0.5 / (count - WARM_UP + 1) if off < far or trivial else 0.0
+        self._levels[tier] *= math.exp(surprise * max(haste, TIER_WEIGHT))
+        if trivial:
             return
         if count > SETTLED:
             self._scale *= math.exp(surprise * SCALE_WEIGHT)
-        off, far = abs(math.log(ratio)), self.far
         self._noise += (min(off, far) - self._noise) * NOISE_WEIGHT
         if off < far:
             self._run = []
@@ -73,12 +80,28 @@ class Costs:
         """Few blocks take longer than this many times their estimate."""
         return min(1 + RISK_NOISES * self._noise, MOST_RISK)
 
+    @property
+    def alarm(self) -> float:
+        """How many times its estimate the last sample took, if that was surprisingly many; else 1."""
+        if not (run := self._run) or not run[-1][2]:
+            return 1.0
+        return max(1.0, run[-1][1] / self.ms[run[-1][0]])
+
+    def surprising(self, tier: int, cost_ms: float) -> bool:
+        return self.known and cost_ms > self.ms[tier] * math.exp(self.far)
+
+    def in_doubt(self, tier: int) -> bool:
+        """Might this tier be faster than it seems, in a way that serving the one below would not show?"""
+        steep = self.ms[tier] / self.ms[tier - 1] > STEEP * self._prior_ms[tier] / self._prior_ms[tier - 1]
+        unproven = (steep and self.samples[tier] <= WARM_UP) or not any(self.samples[tier:])
+        return unproven or self.parted or self.trivial(tier - 1)
+
     def trivial(self, tier: int) -> bool:
         return self.ms[tier] < TRIVIAL * self.ms[-1] * min(1.0, 32 * self._prior_ms[tier] / self._prior_ms[-1])
 
     def slow_down(self, factor: float, seen: set[int]) -> None:
         """The tiers `seen` have slowed, so all are taken to have."""
-        self._scale, self.slowed = self._scale * factor, True
+        self._scale *= factor
         self._suspected = set(range(len(self.ms))) - seen
         self.publish()
 
@@ -92,11 +115,12 @@ class Costs:
             self.slow_down(min(ratios), seen)
             return
         if seen & self._suspected:  # these never were slow, which does not clear those above them
+            self.parted = True
             for tier in [each for each in self._levels if each <= max(seen)]:
                 self._levels[tier] *= max(ratios)
                 self._suspected.discard(tier)
         else:
-            self._scale, self.slowed = self._scale * max(ratios), False
+            self._scale *= max(ratios)
         self.publish()
 
     def observe_shared(self, tier: int, cost_ms: float) -> None:
@@ -112,7 +136,7 @@ class Costs:
 
     def forget(self, tier: int, last: bool) -> None:
         """The next sample of this tier replaces its estimate. Those below may be as stale, and follow it."""
-        self.slowed = self.slowed and not last
+        self.parted, self._run = self.parted and not last, []
         for each in range(tier + 1):
             if each == tier or each in self._suspected:
                 self.samples[each] = 0

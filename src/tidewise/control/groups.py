@@ -64,8 +64,12 @@ class Groups:
         if group is None:
             costs.observe(tier, cost_ms / self.typical)
             return
-        group.samples += 1
         factor = group.factor
+        if costs.trivial(tier):  # it shows nothing of the group, whose factor must not hold it there for ever
+            group.factor += (self.typical - factor) * TYPICAL_WEIGHT / 4
+            costs.observe(tier, cost_ms / factor)
+            return
+        group.samples += 1
         if costs.known:
             ratio = max(cost_ms / factor / costs.ms[tier], 1e-3)
             if group.samples <= WARM_UP:  # the surprise is the group's, and says nothing of the tier

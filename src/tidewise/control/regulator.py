@@ -26,6 +26,7 @@ class Observation(NamedTuple):
     most_ms: float = 0.0  # had all taken their top tier
     optional_ms: float = 0.0  # work above the lowest tiers
     waiting_ms: float = 0.0  # the lowest tiers of the requests that are known to be waiting
+    protected: bool = False  # some of the spending was under a scenario's floor
 
 
 class Regulator:
@@ -48,9 +49,11 @@ class Regulator:
     def admitted(self) -> float:
         return self._admission.share if self.shedding else 1.0
 
-    def retarget(self, target_ms: float) -> None:
-        self._target_ms = target_ms
-        self._spending.target_ms = self._admission.target_ms = self._overload.target_ms = target_ms
+    def retarget(self, target_ms: float, whole_ms: float) -> None:
+        """`target_ms` may be one module's part of `whole_ms`. The others can make up for an overrun, so that
+        alone is no reason to turn requests away."""
+        self._target_ms = self._spending.target_ms = self._admission.target_ms = target_ms
+        self._overload.target_ms = (target_ms + max(target_ms, whole_ms)) / 2
 
     def at_rest(self, backlog_ms: float) -> bool:
         """The next step leaves the price at zero whatever the demand, so that need not be brought up to date."""
@@ -67,12 +70,15 @@ class Regulator:
         setpoint_ms = SETPOINT * max(self._target_ms - seen.unavoidable_ms, LEAST_ROOM * self._target_ms)
         least = max(self.shares.least_share, LEAST_SHARE)
         used = seen.spent_ms / seen.most_ms if seen.most_ms else None
+        if used and seen.protected:  # floors may spend past the share, which says nothing of what the CPU can take
+            used = min(used, self._spending.share)
         self._spending.step(elapsed_ms, self.backlog_ms, setpoint_ms, least, used)
 
         overloaded = self._overload.step(now_ms, seen.backlog_ms, seen.optional_ms, seen.waiting_ms)
         if self.may_shed and overloaded and used is not None:
             self.shedding = True
         if self.shedding:
+            self._spending.close(least)  # or it would take the room that shedding makes for spare capacity
             self._admission.step(elapsed_ms, self.backlog_ms, setpoint_ms, LEAST_ADMITTED, None)
             self.shedding = self.may_shed and not self._admission.released
         share = 0.0 if self.shedding else min(self._spending.share, self.ceiling)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from tidewise.control.demand import Demand
 
-HALVINGS = 30
+HALVINGS = 20
+MOST_CREDIT, LEAST_CREDIT = 1.0, 0.05  # in targets
 
 
 class Claim(NamedTuple):
@@ -25,15 +26,28 @@ class Terms(NamedTuple):
     protected: bool = False  # its floor buys it more than the common price would
 
 
+class Credit:
+    """What a scenario is owed of its floor. Terms rest on a sample of bids; this holds them to what was really spent."""
+
+    def __init__(self) -> None:
+        self._ms = 0.0
+
+    def settle(self, terms: Terms, due_ms: float, spent_ms: float, target_ms: float) -> Terms:
+        self._ms = min(max(self._ms + due_ms - spent_ms, 0.0), MOST_CREDIT * target_ms)
+        owed = self._ms > LEAST_CREDIT * target_ms and terms.price > 0 and terms.admitted >= 1
+        return Terms(protected=True) if owed else terms
+
+
 class Shares:
     """A `share` is of what all scenarios would spend at their top tiers."""
 
     def __init__(self, claims: Sequence[Claim]) -> None:
         self._claims = claims
         self._most = sum(claim.demand.most for claim in claims)
-        self._prices = sorted(claim.weight * price for claim in claims for price in claim.demand.prices)
+        self._bidding = [claim.demand for claim in claims if claim.demand.most]
+        self._prices = sorted([claim.weight * price for claim in claims for price in claim.demand.prices])
         low, high = sum(claim.demand.least for claim in claims), self._most
-        for _ in range(HALVINGS if any(claim.floor for claim in claims) else 0):
+        for _ in range(HALVINGS if len(self._bidding) > 1 and any(claim.floor for claim in claims) else 0):
             middle = (low + high) / 2
             needed = sum(max(claim.demand.least, self._owed(claim, middle)) for claim in claims)
             low, high = (middle, high) if needed > middle else (low, middle)
@@ -43,11 +57,16 @@ class Shares:
     def terms(self, share: float, admitted: float = 1.0) -> tuple[float, list[Terms]]:
         """The common price and each scenario's terms. `admitted` scales the least share down, by shedding."""
         claims = self._claims
-        if len(claims) == 1:
-            price = claims[0].demand.price(share)
-            return price, [Terms(price, admitted)]
         if share >= 1 or not self._most:
             return 0.0, [Terms(0.0, admitted)] * len(claims)
+        if len(self._bidding) == 1:
+            weight = next(claim.weight for claim in claims if claim.demand.most)
+            price = weight * self._bidding[0].price(share)
+            idle = [claim.floor > 0 and not claim.demand.most for claim in claims]
+            return price, [
+                Terms(protected=True) if owed else Terms(price / claim.weight, admitted)
+                for claim, owed in zip(claims, idle, strict=True)
+            ]
         total = self._most * max(share, self.least_share) * admitted
         owed = [self._owed(claim, total) for claim in claims]
 

@@ -27,6 +27,9 @@ class Throttle:
         """Nothing is held back, and nothing would be at the setpoint either."""
         return self._level == 0 and self.share == 1
 
+    def close(self, least: float) -> None:
+        self._level, self._empty_for, self.share = math.log(least), 0.0, least
+
     def step(self, elapsed_ms: float, backlog_ms: float, setpoint_ms: float, least: float, used: float | None) -> None:
         """`least` bounds the share from below. `used` is the share of the full work that was really done."""
         error = min((backlog_ms - setpoint_ms) / self.target_ms, 1.0)

@@ -151,11 +151,11 @@ class Replica:
 
     def _call(self, visit: Visit, request: Request, name: str) -> None:
         world, call = self._world, Call(self.module, name)
-        limit_ms = call.begin(request)
+        limit_ms = call._begin(request)
 
         def returned(now_ms: float, offer: str | None) -> None:
-            call.offer = offer
-            call.end(max(now_ms, self.now_ms))
+            call._offer = offer
+            call._end(max(now_ms, self.now_ms))
             self.take(now_ms, visit)
 
         def reply(now_ms: float, offer: str | None) -> None:

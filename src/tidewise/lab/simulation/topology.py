@@ -64,6 +64,7 @@ class Traffic(Strict, frozen=True):
     seconds: Positive | None = None
     speed: Positive = 1.0
     scale: Positive = 1.0
+    value: Positive = 1.0
     value_sigma: Sigma = 1.2
     size_sigma: Sigma = 0.0
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.allocate.problem import Floats
+from tidewise.contracts.scenario import MAX_SCENARIOS
 from tidewise.control.forecast import DAY_S, SLOTS, Forecast
 from tidewise.lab.schedule import from_steps, from_trace
-from tidewise.lab.simulation.topology import Traffic
+from tidewise.lab.simulation.topology import Topology, Traffic
 from tidewise.tables.trace import Trace, read_trace
 
 HISTORY_DAYS = 28
@@ -24,8 +25,15 @@ class Arrivals:
     forecast: Forecast  # on the trace's own clock, in requests a second as simulated
 
 
-def draw(name: str, traffic: Traffic, folder: Path, sample: int, seed: int) -> Arrivals:
+def draw_all(topology: Topology, folder: Path, seed: int) -> dict[str, Arrivals]:
     """A trace's path is taken from `folder`."""
+    return {
+        name: _draw(name, scenario.traffic, folder, topology.sample, MAX_SCENARIOS * seed + place)
+        for place, (name, scenario) in enumerate(topology.scenarios.items())
+    }
+
+
+def _draw(name: str, traffic: Traffic, folder: Path, sample: int, seed: int) -> Arrivals:
     forecast, scale = Forecast(), traffic.scale / sample
     try:
         if traffic.trace:
@@ -37,7 +45,7 @@ def draw(name: str, traffic: Traffic, folder: Path, sample: int, seed: int) -> A
     except InputError as error:
         raise InputError(f"scenarios.{name}.traffic: {str(error).replace('--', '')}") from error
     random, sigma = np.random.default_rng([seed, 1]), traffic.size_sigma
-    worths = random.lognormal(0, traffic.value_sigma, len(times_s))
+    worths = traffic.value * random.lognormal(0, traffic.value_sigma, len(times_s))
     return Arrivals(times_s, worths, random.lognormal(-(sigma**2) / 2, sigma, len(times_s)), forecast)
 
 

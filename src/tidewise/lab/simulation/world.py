@@ -17,7 +17,7 @@ from tidewise.lab.run import Run
 from tidewise.lab.simulation.overseer import TICK_S, Overseer, Tick
 from tidewise.lab.simulation.replica import Journey, Replica, Visit
 from tidewise.lab.simulation.topology import Fault, Topology, visits
-from tidewise.lab.simulation.traffic import draw
+from tidewise.lab.simulation.traffic import draw_all
 
 MAX_VISITS = 50_000_000  # about an hour's work
 JITTERS = 10_007
@@ -51,10 +51,7 @@ class World:
             for name, module in topology.modules.items()
         }
         self._live = dict(self.replicas)
-        self._arrivals = {
-            name: draw(name, scenario.traffic, folder, topology.sample, 1000 * seed + place)
-            for place, (name, scenario) in enumerate(topology.scenarios.items())
-        }
+        self._arrivals = draw_all(topology, folder, seed)
         total = sum(len(each.times_s) * visits(topology.scenarios[name]) for name, each in self._arrivals.items())
         if total > MAX_VISITS:
             raise InputError(f"that is {total:,} visits to modules, past the limit of {MAX_VISITS:,}; raise sample")
