@@ -44,6 +44,8 @@ class Agent:
             `weight` and `floor`.
         trust: Callers are your own services or proxy. Believe the value and scenario in their
             baggage, and let their deadlines and waits move the price.
+        controller: The URL of a controller to report to and take policies from; else the variable
+            TIDEWISE_CONTROLLER. Standbys follow it, with commas between.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class Agent:
         explore: float = 0.0,
         scenarios: Mapping[str, Mapping[str, float]] | None = None,
         trust: bool = False,
+        controller: str | None = None,
     ) -> None:
         _check_name(name)
         if not is_number(target_ms) or not 0 < target_ms < math.inf:
@@ -75,6 +78,12 @@ class Agent:
         self._module = Module(name, float(target_ms), shed is not False, bool(shadow), decisions, shares, trust)
         self._door = Door(self._module, shed, exempt)
         process.adopt(self._module)
+        if urls := os.environ.get("TIDEWISE_CONTROLLER") if controller is None else controller:
+            from tidewise.agent.link import Link
+
+            self._link = Link(self._module, urls)
+            self._module.on_first_step.append(self._link.start)
+            self._link.start()
 
     @property
     def price(self) -> float:

@@ -35,6 +35,7 @@ class Metrics(Collector):
         self._price = self._gauge("price", "Value that one CPU-millisecond must earn")
         self._backlog = self._gauge("backlog_seconds", "Time that requests now spend queueing")
         self._admitted = self._gauge("admitted_ratio", "Share of requests that are not turned away")
+        self._ceiling = self._gauge("ceiling_ratio", "Share of the top tiers' cost that the controller allows")
         self._in_flight = self._gauge("requests_in_flight", "Requests inside the application")
         self._cost = self._gauge("tier_cost_seconds", "What a tier costs, per unit of size", "knob", "tier")
         self._requests = self._counter("requests", "Requests by outcome: on_time, late, failed or shed", "outcome")
@@ -74,10 +75,11 @@ class Metrics(Collector):
             self._price.labels(name).set(module.regulator.price)
             self._backlog.labels(name).set(module.regulator.backlog_ms / 1000)
             self._admitted.labels(name).set(module.regulator.admitted)
+            self._ceiling.labels(name).set(module.regulator.ceiling)
             self._in_flight.labels(name).set(len(module.in_flight))
             for outcome in ("on_time", "late", "failed", "shed"):
                 self._count(module, self._requests, module.outcomes[outcome], outcome)
-            for kind in ("bad_header", "bad_value", "unknown_group", "unknown_scenario", "internal"):
+            for kind in ("bad_header", "bad_value", "controller", "unknown_group", "unknown_scenario", "internal"):
                 self._count(module, self._faults, module.faults[kind], kind)
             self._count(module, self._faults, module.log.dropped if module.log else 0, "log_dropped")
             self._count(module, self._cpu, module.cpu_clock_ms() / 1000)

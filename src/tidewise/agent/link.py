@@ -1,0 +1,151 @@
+"""The agent's link to its controller: a thread that reports, and applies the directive that comes in reply.
+
+No request ever waits for it. Without a controller the last rules stay, and the last suggestions fade.
+"""
+
+import logging
+import os
+import random
+import secrets
+import socket
+import time
+import weakref
+from dataclasses import replace
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from threading import Thread
+
+from tidewise.agent import environment
+from tidewise.agent.gauge import Gauge
+from tidewise.agent.module import Module
+from tidewise.agent.steering import Orders, steer
+from tidewise.contracts.report import DIRECTIVE, REPORT, SYNC_PATH, Directive, Registration, Report, Rules, Suggestion
+from tidewise.control.chain import Budgets
+
+TIMEOUT_S = 2.0
+JITTER = 0.15
+FIRST_S, LONGEST_RETRY_S = 0.1, 2.0  # each is the middle of a range from half to one and a half times itself
+HOLD_S, FADE_S = 10.0, 20.0  # a suggestion that is not renewed holds for the first, and then lets go over the second
+SUGGESTED_PERCENTILE = 99.0
+MAX_REPLY = 2**22
+
+logger = logging.getLogger("tidewise")
+
+
+class Link:
+    def __init__(self, module: Module, urls: str) -> None:
+        self._module, self._urls, self._labels = module, environment.controller_urls(urls), environment.labels()
+        self.rules, self.suggestion = Rules(), Suggestion()
+        self._suggested_ms = 0.0
+        self._pid: int | None = None
+        self._random = random.SystemRandom()  # a seed, or a fork, must not put replicas in step
+
+    def start(self, _: object = None) -> None:
+        """Once in each process. A forked one starts at its first request, since most forks never serve any."""
+        if self._pid != os.getpid():
+            self.reset()
+            Thread(target=_run, args=(weakref.ref(self),), name="tidewise-link", daemon=True).start()
+
+    def reset(self) -> None:
+        self._pid = os.getpid()
+        self._replica = f"{socket.gethostname():.150}-{self._pid}-{secrets.token_hex(2)}"
+        self._gauge = Gauge(self._module, self._labels)
+        self._registered: Registration | None = None
+        self._connection: HTTPConnection | None = None
+        self._retry_s, self._trouble = 0.0, ""
+
+    def turn(self) -> float:
+        """Report once, and apply what is known. Returns the seconds until the next turn."""
+        try:
+            directive = self._sync()
+        except Exception as error:
+            self._module.faults["controller"] += 1
+            self._note(str(error) or type(error).__name__)
+            self._retry_s = min(2 * self._retry_s or 0.5, LONGEST_RETRY_S)
+            wait_s = self._retry_s * self._random.uniform(0.5, 1.5)
+        else:
+            self._note("")
+            self._retry_s, self.rules = 0.0, directive.rules or self.rules
+            if directive.suggestion:
+                self.suggestion, self._suggested_ms = directive.suggestion, self._module.clock_ms()
+            wait_s = directive.every_s * self._random.uniform(1 - JITTER, 1 + JITTER)
+        try:
+            steer(self._module, self._orders())
+        except Exception:
+            self._module.fault()
+        return wait_s
+
+    def _orders(self) -> Orders:
+        rules, suggestion = self.rules, self.suggestion
+        faded = min(max((self._module.clock_ms() - self._suggested_ms) / 1000 - HOLD_S, 0.0) / FADE_S, 1.0)
+        if faded == 1:
+            suggestion = Suggestion()
+        open_knobs = {
+            each.name for each in self._module.ledgers if rules.strategy == "grouped" and not each.declared_budget
+        }
+        suggested = {name: (ms, SUGGESTED_PERCENTILE) for name, ms in suggestion.knobs_ms.items() if name in open_knobs}
+        return Orders(
+            target_ms=rules.target_ms,
+            strategy=rules.strategy,
+            shed=rules.may_shed,
+            bounds=rules.bounds,
+            knob_budgets={**suggested, **rules.knob_budgets},
+            shares=rules.shares,
+            budgets={name: Budgets(*each) for name, each in suggestion.budgets.items() if name in rules.shares},
+            ceiling=suggestion.ceiling ** (1 - faded),
+        )
+
+    def _sync(self) -> Directive:
+        registration, tally = self._gauge.registration(), self._gauge.read(self.rules.strategy == "grouped")
+        news = None if registration == self._registered else registration
+        report = Report(self._module.name, self._replica, tally, self.rules.stamp, news)
+        directive = self._send(report)
+        if directive.rules is None:
+            directive = self._send(replace(report, registration=registration))
+        self._registered = registration
+        return directive
+
+    def _send(self, report: Report) -> Directive:
+        """To the controller that answered last, and failing that to each of the others."""
+        body = REPORT.dump_json(report, exclude_defaults=True)
+        for _ in self._urls[1:]:
+            try:
+                return self.post(body)
+            except (OSError, HTTPException):
+                self._urls.append(self._urls.pop(0))
+        return self.post(body)
+
+    def post(self, body: bytes) -> Directive:
+        url, connection, self._connection = self._urls[0], self._connection, None
+        if connection is None:
+            kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
+            connection = kind(url.netloc, timeout=TIMEOUT_S)
+        try:
+            headers = {"authorization": f"Bearer {environment.token()}", "content-type": "application/json"}
+            connection.request("POST", url.path.rstrip("/") + SYNC_PATH, body, headers)
+            response = connection.getresponse()
+            reply = response.read(MAX_REPLY)
+            if response.status != 200:
+                raise OSError(f"it answered {response.status}: {reply[:300].decode(errors='replace')!r}")
+            directive = DIRECTIVE.validate_json(reply)
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+        return directive
+
+    def _note(self, trouble: str) -> None:
+        """One line for each outage, however long it lasts."""
+        name = self._module.name
+        if trouble and not self._trouble:
+            logger.warning("The agent of %r cannot use its controller, and goes on by itself: %s", name, trouble)
+        elif self._trouble and not trouble:
+            logger.warning("The agent of %r has its controller again", name)
+        self._trouble = trouble
+
+
+def _run(reference: weakref.ref[Link]) -> None:
+    time.sleep(FIRST_S * random.SystemRandom().uniform(0.5, 1.5))
+    while link := reference():
+        began_s, wait_s = time.monotonic(), link.turn()
+        del link
+        time.sleep(max(wait_s - (time.monotonic() - began_s), wait_s / 2))

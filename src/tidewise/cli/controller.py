@@ -1,0 +1,34 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tidewise.cli.terminal import needing
+
+PORT = 8700
+
+
+def controller(
+    data: Annotated[Path, Option(help="Where its database and first token are kept.")] = Path("tidewise-controller"),
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=1, max=65535)] = PORT,
+    database: Annotated[
+        str | None, Option(metavar="URL", envvar="TIDEWISE_DATABASE", help="PostgreSQL, in place of SQLite.")
+    ] = None,
+    prometheus: Annotated[str | None, Option(metavar="URL", help="Take feedback from here, not from reports.")] = None,
+    webhook: Annotated[
+        str | None, Option(metavar="URL", envvar="TIDEWISE_WEBHOOK", help="Post alerts here, as Alertmanager would.")
+    ] = None,
+    tls_cert: Annotated[Path | None, Option(help="Serve HTTPS with this certificate chain.")] = None,
+    tls_key: Annotated[Path | None, Option(help="Its key, if that is in a file of its own.")] = None,
+) -> None:
+    """Watch and steer every service from one panel. The first operator's token is TIDEWISE_TOKEN, or is made."""
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("tidewise").setLevel(logging.INFO)
+    with needing("controller"):
+        from tidewise.agent.environment import token
+        from tidewise.controller.server import Options, Server
+
+        server = Server(Options(data, host, port, token(), database, prometheus, webhook, tls_cert, tls_key))
+    server.run()

@@ -1,0 +1,135 @@
+import time
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Exit, Option, Typer
+
+from tidewise._errors import InputError
+from tidewise.cli.controller import PORT
+from tidewise.cli.terminal import needing, notes, printable, say
+
+if TYPE_CHECKING:
+    from tidewise.controller.client import Client, Draft
+
+HOME = f"http://127.0.0.1:{PORT}"
+
+policy = Typer(help="Read and change a controller's policies. The token is in TIDEWISE_TOKEN.", no_args_is_help=True)
+
+File = Annotated[Path, Argument(help="TOML, with tables such as modules.NAME, scenarios.NAME and units.NAME.")]
+Url = Annotated[str, Option("--controller", metavar="URL", envvar="TIDEWISE_CONTROLLER")]
+Reason = Annotated[str, Option(help="Why; it is kept with the version.")]
+OfKind = Annotated[Literal["module", "scenario", "unit"], Option(help="What NAME names.")]
+
+
+@policy.command()
+def apply(file: File, reason: Reason = "", url: Url = HOME) -> None:
+    """Make a new version of each policy in FILE that differs, and put it in force at once."""
+    client = _client(url)
+    for draft in _drafts(client, file):
+        say(f"{draft.title} is at version {client.write(draft, reason=reason)}")
+
+
+@policy.command()
+def diff(file: File, url: Url = HOME) -> None:
+    """Show what applying FILE would change."""
+    _drafts(_client(url), file)
+
+
+@policy.command()
+def rollout(
+    file: File,
+    reason: Reason = "",
+    step_s: Annotated[float, Option(help="The least time at each share of the replicas.")] = 60,
+    max_value_loss: Annotated[float, Option(help="The share of value that the change may cost.")] = 0.02,
+    wait: Annotated[bool, Option(help="Follow it to its end, and exit with 1 unless it completes.")] = True,
+    url: Url = HOME,
+) -> None:
+    """Give the module policies in FILE to ever more replicas, and roll back any that does harm."""
+    client = _client(url)
+    drafts = _drafts(client, file)
+    if others := [draft.title for draft in drafts if draft.kind != "module"]:
+        raise InputError(f"only a module's policy can be rolled out gradually, and {file} changes {others[0]}")
+    pace, waiting = {"rollout": True, "step_s": step_s, "max_value_loss": max_value_loss}, []
+    for draft in drafts:
+        waiting.append((draft, client.write(draft, reason=reason, **pace)))
+        say(f"{draft.title} is rolling out version {waiting[-1][1]}")
+    complete = True
+    for draft, version in waiting if wait else ():
+        share = 0.0
+        while (state := client.rollout(draft.name))["version"] == version and state["state"] == "running":
+            if state["share"] != share:
+                share = state["share"]
+                notes.print(printable(f"{draft.title}: on {share:.0%} of the replicas"))
+            time.sleep(0.5)
+        ending = state["state"].replace("_", " ") if state["version"] == version else "replaced"
+        say(f"{draft.title}: {ending}" + (f", as {state['harm']}" if state["harm"] else ""))
+        complete &= ending == "complete"
+    if not complete:
+        raise Exit(1)
+
+
+@policy.command()
+def show(
+    name: Annotated[str | None, Argument(help="With a name, its versions; else all policies, as TOML.")] = None,
+    kind: OfKind = "module",
+    url: Url = HOME,
+) -> None:
+    """Print the newest policies as a file that `apply` takes, or the history of one."""
+    client = _client(url)
+    if name is None:
+        print(client.export(), end="")
+        return
+    for version in client.versions(kind, name):
+        when = datetime.fromtimestamp(version["time"]).astimezone().isoformat(" ", "seconds")
+        say(f"Version {version['version']}, {when}, by {version['author']}: {version['reason']}".removesuffix(": "))
+        _say_changes(version["diff"])
+
+
+@policy.command()
+def rollback(
+    name: str,
+    kind: OfKind = "module",
+    to: Annotated[int | None, Option(min=0, help="A version; else the one in force before the newest.")] = None,
+    reason: Reason = "",
+    url: Url = HOME,
+) -> None:
+    """Put an earlier version back in force, as a new one."""
+    client = _client(url)
+    client.roll_back(kind, name, to, reason)
+    newest = client.versions(kind, name)[0]
+    say(f"{kind} {name} is at version {newest['version']}. {newest['reason']}")
+    _say_changes(newest["diff"])
+
+
+@policy.command()
+def pin(
+    release: Annotated[bool, Option("--release", help="Let the policies rule again.")] = False,
+    reason: Reason = "",
+    url: Url = HOME,
+) -> None:
+    """Pin every knob of every module to its safe tier."""
+    _client(url).pin(not release, reason)
+    say("Released" if release else "Everything is pinned to its safe tiers; undo that with --release")
+
+
+def _client(url: str) -> "Client":
+    with needing("controller"):
+        from tidewise.controller.client import Client
+    return Client(url)
+
+
+def _drafts(client: "Client", file: Path) -> list["Draft"]:
+    drafts = client.drafts(file)
+    for draft in drafts:
+        say(draft.title + ("" if draft.changes else " is unchanged"))
+        _say_changes(draft.diff)
+        for warning in draft.warnings:
+            notes.print(printable(f"Warning: {draft.title}: {warning}"))
+    return [draft for draft in drafts if draft.changes]
+
+
+def _say_changes(changes: list[dict[str, Any]]) -> None:
+    for change in changes:
+        before, after = ("unset" if change[side] is None else change[side] for side in ("before", "after"))
+        say(f"  {change['field']}: {before} -> {after}")

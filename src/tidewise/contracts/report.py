@@ -1,0 +1,240 @@
+"""What an agent and its controller tell each other: a report one way, and a directive in reply.
+
+Both ignore fields that they don't know, so either side may be upgraded first. They are plain dataclasses
+because a controller adds up some thousands a second.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import Field, TypeAdapter
+
+from tidewise.contracts.policy import MAX_KNOBS, Labels, Name, Strategy
+from tidewise.contracts.scenario import MAX_SCENARIOS, Share
+from tidewise.control import chain
+from tidewise.control.latencies import BUCKETS
+from tidewise.control.stages import MOST_POINTS
+
+SYNC_PATH = "/api/v1/sync"
+MAX_KEYS = 256  # tiers of a knob, groups of a knob, scenarios of a module
+
+Amount = Annotated[float, Field(ge=0, le=1e200)]
+Label = Annotated[str, Field(max_length=200)]
+Ms = Annotated[float, Field(gt=0, le=1e12)]
+Latencies = dict[Annotated[int, Field(ge=0, lt=BUCKETS)], Amount]
+Points = Annotated[
+    tuple[tuple[Amount, Annotated[float, Field(ge=-1e200, le=1e200)]], ...], Field(max_length=2 * MOST_POINTS)
+]
+"""A frontier: milliseconds, and the value that they earn. It is no sum, so the latest stands for all."""
+Key = TypeVar("Key")
+
+
+@dataclass(slots=True)
+class GroupTally:
+    blocks: Amount = 0.0
+    depth: Amount = 0.0
+    wall_ms: Amount = 0.0
+
+    def add(self, other: Self, weight: float) -> None:
+        self.blocks += weight * other.blocks
+        self.depth += weight * other.depth
+        self.wall_ms += weight * other.wall_ms
+
+
+@dataclass(slots=True)
+class KnobTally:
+    blocks: Amount = 0.0
+    depth: Amount = 0.0
+    """Summed over the blocks: 0 for the lowest tier, 1 for the top one, and evenly between."""
+    failed: Amount = 0.0
+    spent_ms: Amount = 0.0
+    """What the blocks cost; for a remote knob, how long they waited."""
+    full_ms: Amount = 0.0
+    """The same, had they all taken the top tier."""
+    tiers: Annotated[dict[Label, Amount], Field(max_length=MAX_KEYS)] = field(default_factory=dict)
+    groups: Annotated[dict[Label, GroupTally], Field(max_length=MAX_KEYS)] = field(default_factory=dict)
+    frontier: Points = ()
+
+    def add(self, other: Self, weight: float) -> None:
+        self.frontier = other.frontier or self.frontier
+        self.blocks += weight * other.blocks
+        self.depth += weight * other.depth
+        self.failed += weight * other.failed
+        self.spent_ms += weight * other.spent_ms
+        self.full_ms += weight * other.full_ms
+        _add_counts(self.tiers, other.tiers, weight)
+        _add_parts(self.groups, other.groups, weight)
+
+
+@dataclass(slots=True)
+class ScenarioTally:
+    """As `control.chain.Tally`, with what the panel and the plan need besides."""
+
+    requests: Amount = 0.0
+    shed: Amount = 0.0
+    late: Amount = 0.0
+    failed: Amount = 0.0
+    latency_ms: Amount = 0.0
+    calls_ms: Amount = 0.0
+    work_ms: Amount = 0.0
+    offered: Amount = 0.0
+    served: Amount = 0.0
+    latencies: Latencies = field(default_factory=dict)
+    frontier: Points = ()
+
+    def add(self, other: Self, weight: float) -> None:
+        for name in _SUMS:
+            setattr(self, name, getattr(self, name) + weight * getattr(other, name))
+        _add_counts(self.latencies, other.latencies, weight)
+        self.frontier = other.frontier or self.frontier
+
+    def sums(self) -> chain.Tally:
+        return chain.Tally(**{name: getattr(self, name) for name in _SUMS})
+
+
+_SUMS = [each.name for each in fields(chain.Tally)]
+
+
+@dataclass(slots=True)
+class Tally:
+    """Sums over some replicas and some time. Scaled to one second, `seconds` is the number of replicas."""
+
+    seconds: Amount = 0.0
+    on_time: Amount = 0.0
+    late: Amount = 0.0
+    shed: Amount = 0.0
+    failed: Amount = 0.0
+    latency_ms: Amount = 0.0
+    cpu_ms: Amount = 0.0
+    busy_s: Amount = 0.0
+    """Of `seconds`, those for which the scarce resource was in use."""
+    offered: Amount = 0.0
+    """The value of the requests at their best tiers."""
+    earned: Amount = 0.0
+    """Their value at the tiers served, where that was on time."""
+    price_s: Amount = 0.0
+    """The price times the seconds for which it stood; `backlog_ms_s` likewise."""
+    backlog_ms_s: Amount = 0.0
+    latencies: Latencies = field(default_factory=dict)
+    knobs: Annotated[dict[Name, KnobTally], Field(max_length=MAX_KNOBS)] = field(default_factory=dict)
+    scenarios: Annotated[dict[Label, ScenarioTally], Field(max_length=MAX_KEYS)] = field(default_factory=dict)
+
+    @property
+    def requests(self) -> float:
+        return self.on_time + self.late + self.shed + self.failed
+
+    @classmethod
+    def of(cls, parts: Iterable[Self]) -> Self:
+        whole = cls()
+        for part in parts:
+            whole.add(part)
+        return whole
+
+    def add(self, other: Self, weight: float = 1.0) -> None:
+        self.seconds += weight * other.seconds
+        self.on_time += weight * other.on_time
+        self.late += weight * other.late
+        self.shed += weight * other.shed
+        self.failed += weight * other.failed
+        self.latency_ms += weight * other.latency_ms
+        self.cpu_ms += weight * other.cpu_ms
+        self.busy_s += weight * other.busy_s
+        self.offered += weight * other.offered
+        self.earned += weight * other.earned
+        self.price_s += weight * other.price_s
+        self.backlog_ms_s += weight * other.backlog_ms_s
+        _add_counts(self.latencies, other.latencies, weight)
+        _add_parts(self.knobs, other.knobs, weight)
+        _add_parts(self.scenarios, other.scenarios, weight)
+
+
+Part = TypeVar("Part", GroupTally, KnobTally, ScenarioTally)
+
+
+def _add_counts(sums: dict[Key, float], counts: dict[Key, float], weight: float) -> None:
+    for key, count in counts.items():
+        if key in sums:
+            sums[key] += weight * count
+        elif len(sums) < MAX_KEYS:
+            sums[key] = weight * count
+
+
+def _add_parts(sums: dict[str, Part], parts: dict[str, Part], weight: float) -> None:
+    for key, part in parts.items():
+        if key not in sums:
+            if len(sums) >= MAX_KEYS:
+                continue
+            sums[key] = type(part)()
+        sums[key].add(part, weight)
+
+
+@dataclass(frozen=True, slots=True)
+class KnobFacts:
+    name: Name
+    tiers: Annotated[tuple[Label, ...], Field(min_length=1, max_length=MAX_KEYS)]
+    default: Annotated[int, Field(ge=0, lt=MAX_KEYS)]
+    remote: bool = False
+
+
+@dataclass(slots=True)
+class Registration:
+    """What the service's code and its environment say."""
+
+    target_ms: Ms
+    shadow: bool = False
+    labels: Labels = field(default_factory=dict)
+    knobs: Annotated[tuple[KnobFacts, ...], Field(max_length=MAX_KNOBS)] = ()
+    scenarios: Annotated[tuple[Label, ...], Field(max_length=2 * MAX_SCENARIOS)] = ()
+
+
+@dataclass(slots=True)
+class Report:
+    module: Name
+    replica: Name
+    tally: Tally
+    """Since the last report."""
+    stamp: Label = ""
+    """Of the rules that were in force for it."""
+    registration: Registration | None = None
+    """Sent when it changes, and when the controller does not know the replica."""
+    version: Literal[1] = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """All the policies that bear on one replica, resolved. What is unset stays as its code says."""
+
+    stamp: str = ""
+    target_ms: Ms | None = None
+    strategy: Strategy | None = None
+    bounds: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The places of each knob's lowest and highest tier."""
+    knob_budgets: dict[str, tuple[Ms, float | None]] = field(default_factory=dict)
+    """Each with the percentile that is to meet it; None for the mean."""
+    shares: dict[str, Share] = field(default_factory=dict)
+    may_shed: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Suggestion:
+    ceiling: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The most to spend, as a share of what the top tiers would cost. The agent turns it into a price."""
+    knobs_ms: dict[str, Ms] = field(default_factory=dict)
+    """Budgets for the grouped strategy."""
+    budgets: dict[str, tuple[Ms, Mapping[str, Amount]]] = field(default_factory=dict)
+    """Each scenario's deadline, and the budgets of its modules."""
+
+
+@dataclass(frozen=True, slots=True)
+class Directive:
+    every_s: Annotated[float, Field(ge=0.05, le=60)]
+    """When to report next."""
+    rules: Rules | None = None
+    """None asks the agent to register."""
+    suggestion: Suggestion | None = None
+    """None while the controller's feedback is stale."""
+    version: Literal[1] = 1
+
+
+REPORT, DIRECTIVE, REGISTRATION = TypeAdapter(Report), TypeAdapter(Directive), TypeAdapter(Registration)

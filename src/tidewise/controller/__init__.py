@@ -1,0 +1,1 @@
+"""The controller: gathers what agents report, resolves policies for them, and serves the panel."""

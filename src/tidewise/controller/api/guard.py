@@ -1,0 +1,85 @@
+"""What every request passes before a route sees it: the token, its rights, and the limit on its body."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tidewise.contracts.report import SYNC_PATH
+from tidewise.controller.access import Role, Token
+from tidewise.controller.controller import Controller
+from tidewise.controller.refusal import RefusalError
+
+MAX_BODY, MAX_REPORT = 2**16, 2**20
+BODY_S = 10.0
+PANEL_HEADERS = [
+    (b"content-security-policy", b"default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"no-referrer"),
+    (b"cache-control", b"no-cache"),  # an upgrade must not leave old scripts with a new controller
+]
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, leader: Callable[[], Controller | None]) -> None:
+        self.app, self._leader = app, leader
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not scope["path"].startswith("/api/"):
+
+            async def send_page(message: Message) -> None:
+                if message["type"] == "http.response.start":
+                    message["headers"] = [*message["headers"], *PANEL_HEADERS]
+                await send(message)
+
+            return await self.app(scope, receive, send_page)
+        try:
+            controller, headers = self._leader(), dict(scope["headers"])
+            if controller is None:
+                raise RefusalError(503, "this controller is standing by; ask the one that leads")
+            token = _token(controller, headers.get(b"authorization", b"").decode("latin-1"))
+            needed = _role(scope["method"], scope["path"])
+            if token.role not in (needed, "operator"):
+                raise RefusalError(403, f"token {token.name!r} has the role {token.role}, and this needs {needed}")
+            body = await _body(receive, MAX_REPORT if needed == "agent" else MAX_BODY)
+        except RefusalError as refusal:
+            challenge = {"www-authenticate": "Bearer"} if refusal.status == 401 else None
+            return await JSONResponse({"detail": str(refusal)}, refusal.status, challenge)(scope, receive, send)
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": body}
+
+        headers[b"content-type"] = b"application/json"  # all that is spoken here, whatever `curl -d` claims
+        scope["headers"], scope["state"] = list(headers.items()), {"controller": controller, "token": token}
+        scope["path"] = scope["raw_path"].decode("latin-1")  # a name may hold a slash, so routes decode their own
+        return await self.app(scope, replay, send)
+
+
+def _token(controller: Controller, authorization: str) -> Token:
+    scheme, _, secret = authorization.partition(" ")
+    if scheme.lower() == "bearer" and (token := controller.access.check(secret.strip(), time.time())):
+        return token
+    raise RefusalError(401, "the token is missing, wrong or expired; send it as Authorization: Bearer TOKEN")
+
+
+def _role(method: str, path: str) -> Role:
+    if path == SYNC_PATH:
+        return "agent"
+    return "viewer" if method in ("GET", "HEAD") and not path.startswith("/api/v1/tokens") else "operator"
+
+
+async def _body(receive: Receive, most: int) -> bytes:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_S):
+            while (message := await receive())["type"] == "http.request":
+                body += message.get("body", b"")
+                if len(body) > most:
+                    raise RefusalError(413, f"the body is larger than the limit of {most:,} bytes")
+                if not message.get("more_body"):
+                    return bytes(body)
+    except TimeoutError:
+        pass
+    raise RefusalError(408, f"the body did not arrive within {BODY_S:g} s")

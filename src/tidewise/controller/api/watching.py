@@ -1,0 +1,88 @@
+"""The routes that show what is going on. Those under /api/panel serve the panel alone, and may change with it."""
+
+import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic_core import to_json
+
+from tidewise.controller import views
+from tidewise.controller.alerts import Alert
+from tidewise.controller.api.parameters import Leader, Named
+from tidewise.controller.controller import Controller
+from tidewise.controller.history import KEPT_S
+from tidewise.controller.policies import EVERYTHING
+from tidewise.controller.refusal import RefusalError
+
+router = APIRouter(prefix="/api/v1", tags=["watching"])
+panel = APIRouter(prefix="/api/panel", include_in_schema=False)
+
+Seconds = Annotated[float, Query(gt=0, le=max(KEPT_S.values()), description="How far back from `end`.")]
+End = Annotated[float | None, Query(ge=0, le=1e11, description="Seconds since 1970; else now.")]
+
+
+@router.get("/modules")
+async def modules(leader: Leader) -> list[dict[str, Any]]:
+    """Each module's state and its figures over the last seconds, the most degraded first."""
+    return views.ranking(leader)
+
+
+@router.delete("/modules/{name}", status_code=204)
+async def forget(name: Named, leader: Leader) -> None:
+    """Take a retired module off the list. Its policies stay."""
+    await leader.modules.forget(name)
+    leader.regulations.pop(name, None)
+
+
+@router.get("/modules/{name}/history", response_model=dict[str, Any])
+async def module_history(name: Named, leader: Leader, seconds: Seconds = 900, end: End = None) -> Response:
+    """Points in the finest step that is kept for the range, and the changes of policy within it."""
+    return await _history(leader, f"module {name}", views.bearing_on(leader, name), seconds, end)
+
+
+@router.get("/scenarios/{name}/history", response_model=dict[str, Any])
+async def scenario_history(name: Named, leader: Leader, seconds: Seconds = 900, end: End = None) -> Response:
+    return await _history(leader, f"scenario {name}", {"scenario": [name]}, seconds, end)
+
+
+async def _history(leader: Controller, subject: str, names: Any, seconds: float, end_s: float | None) -> Response:
+    now_s = time.time()
+    end_s = now_s if end_s is None else end_s
+    step_s, points = await leader.history.read(subject, end_s - seconds, end_s, now_s)
+    changes = await leader.policies.changes({**names, "pin": [EVERYTHING]}, end_s - seconds, end_s)
+    rest = to_json({"step_s": step_s, "start": end_s - seconds, "end": end_s, "changes": list(map(dict, changes))})
+    # The points are stored as JSON, and parsing them only to write them out again would take most of the time.
+    return Response(b'{"points":[%b],%b' % (",".join(points).encode(), rest[1:]), media_type="application/json")
+
+
+@router.get("/alerts")
+async def alerts(leader: Leader) -> list[Alert]:
+    """Those that are firing, then those that have ended, each newest first."""
+    return [*sorted(leader.alerts.firing.values(), key=lambda alert: -alert.began), *reversed(leader.alerts.ended)]
+
+
+@panel.get("/status")
+async def status(request: Request, leader: Leader) -> dict[str, Any]:
+    return {"name": request.state.token.name, "role": request.state.token.role, **await views.status(leader)}
+
+
+@panel.get("/scenarios")
+async def scenarios(leader: Leader) -> list[dict[str, Any]]:
+    return [view for name in leader.policies.live("scenario") if (view := leader.scenarios.view(name))]
+
+
+@panel.get("/scenarios/{name}")
+async def scenario(name: Named, leader: Leader) -> dict[str, Any]:
+    if view := leader.scenarios.view(name):
+        return view
+    raise RefusalError(404, f"there is no scenario named {name!r}")
+
+
+@panel.get("/modules/{name}")
+async def module(name: Named, leader: Leader) -> dict[str, Any]:
+    return views.module_page(leader, leader.modules.find(name))
+
+
+@panel.get("/modules/{name}/holdout")
+async def holdout(name: Named, leader: Leader) -> dict[str, Any] | None:
+    return await leader.holdouts.result(name)

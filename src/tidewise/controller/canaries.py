@@ -1,0 +1,107 @@
+"""Running a rollout: choosing its canaries, gathering evidence on them, and acting on the verdict."""
+
+from dataclasses import dataclass, field
+
+from tidewise.control.canary import Trial, Verdict, judge
+from tidewise.controller.modules import Module, draw
+from tidewise.controller.policies import Policies, Signature
+from tidewise.controller.rollout import Rollout
+
+AUTHOR = "controller"
+LEAST_S = 3.0  # of evidence, so that one pause is no verdict
+PATIENCE = 5  # steps' worth of time, for which a canary may look worse without proof
+LOST_CANARIES = 2
+
+
+@dataclass
+class Step:
+    rollout: Rollout
+    watched_s: float = 0.0
+    trials: dict[str, Trial] = field(default_factory=dict)
+    canaries: set[str] = field(default_factory=set)
+    rest: set[str] = field(default_factory=set)
+    lost_canaries: int = 0
+    lost_rest: int = 0
+    verdict: Verdict | None = None
+    harm: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.watched_s >= self.rollout.step_s and self.verdict is not None and self.verdict.sound
+
+
+class Canaries:
+    def __init__(self, policies: Policies) -> None:
+        self._policies = policies
+        self.steps: dict[str, Step] = {}
+
+    def watch(self, module: Module, elapsed_s: float) -> None:
+        rollout = self._policies.running(module.name)
+        if rollout is None or self._policies.pinned:  # pinned replicas say nothing of a policy
+            self.steps.pop(module.name, None)
+            if rollout is None:
+                self._assign(module, set())
+            return
+        step = self.steps.get(module.name)
+        if step is None or step.rollout is not rollout:
+            step = self.steps[module.name] = Step(rollout)
+        if not step.harm:
+            self._choose(module, step)
+            self._weigh(module, step, elapsed_s)
+        # The canaries are relieved at once, even if the rollback cannot be stored yet.
+        self._assign(module, set() if step.harm else step.canaries)
+
+    async def act(self, now_s: float) -> None:
+        for name, step in list(self.steps.items()):
+            if step.rollout is not self._policies.running(name):
+                continue
+            if step.harm:
+                signature, expected = Signature(AUTHOR, step.harm, now_s), frozenset([step.rollout.version])
+                await self._policies.roll_back("module", name, None, signature, expected, step.harm)
+            elif step.passed:
+                await self._policies.widen(name, step.rollout, now_s)
+
+    def _choose(self, module: Module, step: Step) -> None:
+        """Those that run it already come first, so no replica is exposed that need not be."""
+        serving = draw(module.serving, step.rollout.version)
+        names = {replica.name for replica in serving}
+        step.lost_canaries += len(step.canaries - names)
+        step.lost_rest += len(step.rest - names)
+        running = f"canary {step.rollout.version} "
+        serving.sort(key=lambda each: each.name not in step.canaries and not each.applied.startswith(running))
+        count = max(1, int(step.rollout.share * len(serving))) if len(serving) > 1 else 0
+        step.canaries = {replica.name for replica in serving[:count]}
+        step.rest = names - step.canaries
+
+    def _weigh(self, module: Module, step: Step, elapsed_s: float) -> None:
+        trials = {}
+        for replica in module.serving:
+            trial, tally = step.trials.get(replica.name, Trial(0, 0, 0, 0)), replica.tally
+            if (replica.arm == "canary") != (replica.name in step.canaries):
+                continue
+            if replica.unread and replica.current:
+                new = tally.requests, tally.requests - tally.on_time, tally.offered, tally.earned
+                trial = Trial(*map(sum, zip(trial, new, strict=True)))
+            trials[replica.name] = trial
+        step.trials = trials
+        canaries, rest = ([trials[name] for name in side if name in trials] for side in (step.canaries, step.rest))
+        step.watched_s += elapsed_s * any(trial.requests for trial in canaries)
+        step.verdict = verdict = judge(canaries, rest, step.rollout.max_value_loss)
+
+        # A deployment replaces replicas on both sides alike.
+        lost_more = step.lost_canaries * len(step.rest) > 2 * (1 + step.lost_rest) * len(step.canaries)
+        if step.lost_canaries >= LOST_CANARIES and lost_more:
+            step.harm = f"{step.lost_canaries} canaries stopped reporting, against {step.lost_rest} of the rest"
+        elif verdict and step.watched_s >= LEAST_S:
+            impatient = step.watched_s >= PATIENCE * step.rollout.step_s
+            for gap, what in zip(verdict, ("missed {:.1%} of requests", "lost {:.1%} of the value"), strict=True):
+                if gap.harmful or (impatient and not gap.within):
+                    step.harm = f"the canaries {what.format(gap.canary)}, against {gap.rest:.1%} for the rest"
+                    break
+
+    def _assign(self, module: Module, canaries: set[str]) -> None:
+        for replica in module.replicas.values():
+            if replica.name in canaries:
+                replica.arm = "canary"
+            elif replica.arm == "canary":
+                replica.arm = "main"

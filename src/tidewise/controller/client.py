@@ -1,0 +1,105 @@
+"""The controller's API, for the `policy` commands."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import httpx
+
+from tidewise._errors import InputError
+from tidewise.agent.environment import controller_urls, token
+from tidewise.contracts.policy import PATHS, Kind
+from tidewise.controller.policy_file import read_policies, to_toml
+
+TIMEOUT_S = 15.0
+
+
+class Draft(NamedTuple):
+    """A policy from a file, as the controller has checked it against `version`."""
+
+    kind: Kind
+    name: str
+    version: int
+    policy: dict[str, Any]
+    changes: bool
+    diff: list[dict[str, Any]]
+    warnings: list[str]
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def raises_a_floor(self) -> bool:
+        return any(each["field"] == "floor" and (each["after"] or 0) > (each["before"] or 0) for each in self.diff)
+
+
+class Client:
+    def __init__(self, urls: str) -> None:
+        self._urls = [url.geturl().rstrip("/") for url in controller_urls(urls)]
+        if not (secret := token()):
+            raise InputError("there is no token; set TIDEWISE_TOKEN, or name its file in TIDEWISE_TOKEN_FILE")
+        self._headers = {"authorization": f"Bearer {secret}"}
+
+    def drafts(self, file: Path) -> list[Draft]:
+        """All are checked before any is written, so a slip in one leaves the others as they were."""
+        drafts = []
+        for kind, name, policy in read_policies(file):
+            try:
+                checked = self._call("POST", f"{_path(kind, name)}/check", {"toml": to_toml(policy.plain())})
+            except InputError as error:
+                raise InputError(f"{file}: {kind} {name}: {error}") from error
+            drafts.append(Draft(kind, name, **checked))
+        return sorted(drafts, key=lambda draft: draft.raises_a_floor)  # those that make room go first
+
+    def write(self, draft: Draft, **query: Any) -> int:
+        return int(self._call("PUT", _path(draft.kind, draft.name), draft.policy, draft.version, **query)["version"])
+
+    def export(self) -> str:
+        listed = {kind: self._call("GET", path) for kind, path in PATHS.items()}
+        tables = {f"{kind}s": {each["name"]: each["policy"] for each in some} for kind, some in listed.items() if some}
+        return to_toml({"version": 1, **tables})
+
+    def versions(self, kind: Kind, name: str) -> Any:
+        if versions := self._call("GET", f"{_path(kind, name)}/versions"):
+            return versions
+        raise InputError(f"{kind} {name!r} has never had a policy; see --kind")
+
+    def rollout(self, name: str) -> Any:
+        return self._call("GET", f"{_path('module', name)}/rollout")
+
+    def roll_back(self, kind: Kind, name: str, to: int | None, reason: str) -> None:
+        self._call("POST", f"{_path(kind, name)}/rollback", to=to, reason=reason)
+
+    def pin(self, pinned: bool, reason: str) -> None:
+        self._call("PUT", "pin", {"pinned": pinned}, reason=reason)
+
+    def _call(self, method: str, path: str, body: Any = None, version: int | None = None, **query: Any) -> Any:
+        """Goes on to the next URL only where the request cannot have been carried out."""
+        headers = self._headers | ({} if version is None else {"if-match": f'"{version}"'})
+        query, failures = {key: value for key, value in query.items() if value is not None}, []
+        for url in self._urls:
+            try:
+                response = httpx.request(
+                    method, f"{url}/api/v1/{path}", json=body, params=query, headers=headers, timeout=TIMEOUT_S
+                )
+            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+                failures.append(f"no controller answers at {url} ({error})")
+                continue
+            except httpx.HTTPError as error:
+                raise OSError(f"no answer came from {url} ({error}); `tidewise policy show` has what stands") from error
+            try:
+                answer = response.json()
+                if response.is_success:
+                    return answer
+                detail = answer["detail"]
+            except (ValueError, LookupError, TypeError) as error:
+                raise OSError(f"{url} answered {response.status_code}, and not as a controller does") from error
+            if "standing by" not in detail:
+                raise (InputError if response.status_code in (401, 403, 404, 413, 422) else OSError)(detail)
+            failures.append(f"{url} is standing by")
+        raise OSError("; ".join(failures))
+
+
+def _path(kind: Kind, name: str) -> str:
+    return f"{PATHS[kind]}/{quote(name, safe='').replace('.', '%2E')}"

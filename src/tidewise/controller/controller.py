@@ -1,0 +1,164 @@
+"""A leading controller's state, and what it does for each report and at each tick.
+
+All of it runs on one event loop. `sync` and `tick` never wait, so a slow database holds up neither.
+"""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tidewise.contracts.report import Directive, Report, Tally
+from tidewise.controller.access import Access
+from tidewise.controller.alerts import Alerts, Trouble, Webhook
+from tidewise.controller.canaries import Canaries
+from tidewise.controller.history import History, short
+from tidewise.controller.holdouts import Holdouts
+from tidewise.controller.modules import Module, Modules, Replica
+from tidewise.controller.policies import Policies
+from tidewise.controller.prometheus import Prometheus
+from tidewise.controller.refusal import RefusalError
+from tidewise.controller.regulation import Regulation
+from tidewise.controller.rules import Arm, rules_for
+from tidewise.controller.scenarios import Scenarios
+from tidewise.controller.store import StorageError, Store
+
+TICK_S = 0.5
+REPORT_S, REPORTS_PER_S = 0.5, 1200  # each replica reports this often, until that would be too many in all
+WARM_UP_S = 4.0  # after a start, until the replicas have found the controller again
+STALE_S = 30.0  # Prometheus needs two scrapes of a new module
+SILENT_S, NOTICE_S = 15.0, 3600.0  # an alert on a single event lasts for the second
+
+logger = logging.getLogger("tidewise.controller")
+
+
+class Controller:
+    def __init__(self, store: Store, prometheus: Prometheus | None = None, webhook: Webhook | None = None) -> None:
+        self.prometheus, self.webhook = prometheus, webhook
+        self.access, self.policies, self.modules = Access(store), Policies(store), Modules(store)
+        self.canaries, self.holdouts = Canaries(self.policies), Holdouts(store, self.policies)
+        self.history, self.alerts = History(store), Alerts(store, webhook)
+        self.scenarios = Scenarios(self.policies, self.modules, self.history)
+        self.regulations: defaultdict[str, Regulation] = defaultdict(Regulation)
+        self.storage_trouble = ""
+        self._ticked_s = self._led_s = self._failed_s = 0.0
+
+    async def load(self, token: str | None, now_s: float) -> None:
+        await self.access.load(token, now_s)
+        for part in (self.policies, self.modules, self.alerts):
+            await part.load()
+        await self.scenarios.load(now_s)
+        self._ticked_s = now_s
+
+    @property
+    def every_s(self) -> float:
+        return max(REPORT_S, self.modules.replicas / REPORTS_PER_S)
+
+    def sync(self, report: Report, now_s: float) -> Directive:
+        heard = self.modules.hear(report, now_s)
+        if heard is None:
+            return Directive(self.every_s)
+        module, replica = heard
+        rollout = self.policies.running(module.name)
+        if rollout and self._led_s < WARM_UP_S and report.stamp.startswith(f"canary {rollout.version} "):
+            replica.arm = "canary"  # as the last leader chose
+        self._resolve(module, replica, now_s)
+        return Directive(self.every_s, replica.rules, module.suggestions.get(replica.arm))
+
+    def _resolve(self, module: Module, replica: Replica, now_s: float) -> None:
+        key = self.policies.epoch, replica.arm, now_s // 60  # schedules turn on the minute
+        if replica.resolved_for != key:
+            replica.rules = rules_for(self.policies, module.name, replica.registration, replica.arm, now_s)
+            replica.resolved_for = key
+
+    def tick(self, now_s: float) -> None:
+        elapsed_s, self._ticked_s = min(max(now_s - self._ticked_s, 1e-3), 10 * TICK_S), now_s
+        self._led_s += elapsed_s
+        self.modules.drop_silent(self.every_s, now_s)
+        self.history.close(now_s)
+        for module in self.modules.values():
+            try:
+                self._regulate(module, elapsed_s, now_s)
+                if self._led_s >= WARM_UP_S:
+                    self.holdouts.watch(module, now_s)
+                    self.canaries.watch(module, elapsed_s)
+            except ArithmeticError:  # one module's absurd numbers must not stop the others' regulation
+                module.suggestions = {}
+            for replica in module.replicas.values():
+                replica.unread = False
+                self._resolve(module, replica, now_s)
+        self.scenarios.step(now_s)
+        self.alerts.update(self._troubles(now_s), now_s)
+
+    def _regulate(self, module: Module, elapsed_s: float, now_s: float) -> None:
+        regulation, arms = self.regulations[module.name], module.readings()
+        module.suggestions = {}
+        if not arms:
+            module.recent.clear()
+            module.steered.clear()
+            regulation.stale_s = 0.0
+            regulation.detector.idle(elapsed_s)
+            return
+        whole = next(iter(arms.values())) if len(arms) == 1 else Tally.of(arms.values())
+        fed = self.prometheus.feedback(module.name, whole, now_s) if self.prometheus else whole
+        regulation.stale_s = 0.0 if fed else regulation.stale_s + elapsed_s
+        module.recent.append(fed or whole)
+        module.steered.append(arms.get("main", whole))
+        if fed:
+            # Prometheus cannot tell one arm from another, so while there are several the laws go by reports.
+            self._suggest(module, dict.fromkeys(arms, fed) if len(arms) == 1 else arms, elapsed_s)
+            regulation.watch(module, elapsed_s, now_s)
+        self.history.record(f"module {module.name}", fed or whole, self.levels(module), elapsed_s, now_s)
+
+    def _suggest(self, module: Module, arms: dict[Arm, Tally], elapsed_s: float) -> None:
+        regulation, budgets = self.regulations[module.name], self.scenarios.budgets.get(module.name, {})
+        target_ms = min(
+            [module.target_ms, *(each.modules_ms.get(module.name) or math.inf for each in budgets.values())]
+        )
+        for arm in arms.keys() & regulation.ceilings.keys():
+            _, policy = self.policies.of_module(module.name, canary=arm == "canary")
+            suggestion = regulation.suggest(arm, arms[arm], module.remote, policy, target_ms, elapsed_s)
+            module.suggestions[arm] = replace(suggestion, budgets=dict(budgets))
+
+    def levels(self, module: Module) -> dict[str, Any]:
+        suggestion = module.suggestions.get("main")
+        return {"target_ms": short(module.target_ms), "ceiling": suggestion and short(suggestion.ceiling)}
+
+    def _troubles(self, now_s: float) -> Iterator[Trouble]:
+        if self.storage_trouble:
+            yield Trouble("TidewiseStorageFailing", "critical", f"Changes may be refused: {self.storage_trouble}.")
+        stale = [name for name in self.modules if self.regulations[name].stale_s > STALE_S]
+        if stale and self.prometheus:
+            why = self.prometheus.trouble or f"it has no usable metrics of {', '.join(stale[:5])}"
+            summary = f"No feedback from Prometheus: {why}. Agents keep their policies and their own feedback."
+            yield Trouble("TidewiseFeedbackStale", "warning", summary)
+        for name, module in self.modules.items():
+            yield from self.regulations[name].troubles(name)
+            if not module.replicas and module.seen_s and SILENT_S < now_s - module.seen_s < NOTICE_S:
+                yield Trouble("TidewiseModuleSilent", "critical", "Every replica has stopped reporting.", name)
+        for name, rollout in self.policies.rollouts.items():
+            unanswered = self.policies.head("module", name).version == rollout.version + 1
+            if rollout.harm and unanswered and now_s - rollout.changed < NOTICE_S:
+                summary = f"Version {rollout.version} was rolled back: {rollout.harm}."
+                yield Trouble("TidewiseRolledBack", "warning", summary, name)
+
+    async def save(self, now_s: float) -> None:
+        """Write what the ticks have decided and seen. One part that fails does not keep the others from trying."""
+        for part in (
+            self.policies.make_sure,
+            lambda: self.canaries.act(now_s),
+            lambda: self.history.save(now_s),
+            self.modules.save,
+            self.holdouts.save,
+            self.alerts.save,
+        ):
+            try:
+                await part()
+            except StorageError as error:
+                self.storage_trouble, self._failed_s = str(error), now_s
+            except RefusalError as refusal:  # an operator got in ahead of a rollback
+                logger.info("%s", refusal)
+        if abs(now_s - self._failed_s) > STALE_S:
+            self.storage_trouble = ""

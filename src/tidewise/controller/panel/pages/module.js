@@ -1,0 +1,139 @@
+import { api, get, path, session } from "../api.js";
+import { timeline } from "../charts.js";
+import { ask, badge, card, h, heading, link, patch, route, table, tiles } from "../dom.js";
+import { finePercent, ms, number, percent, plural, when } from "../format.js";
+import { against, state } from "./overview.js";
+import { rolloutCard } from "./rollout.js";
+
+const HOLDOUT_MS = 10_000;
+const LIMITS = { cpu: "its CPU limit", failures: "its limit on failures", latency: "lasting lateness" };
+
+export function module(element, [name], signal) {
+  const [top, bottom] = [h("div.stack"), h("div.stack")];
+  const history = timeline(path`v1/modules/${name}/history`, charts, signal);
+  let [holdout, holdoutDue] = [null, 0];
+  element.append(top, history.element, bottom);
+
+  return async () => {
+    const now = await get(path`panel/modules/${name}`);
+    const edit = h("a.button", { href: route("policies", "module", name) }, now.version ? `Policy, version ${now.version}` : "Write a policy");
+    const others = ["scenario", "unit"].flatMap((kind) => now.bearing[kind].map((each) => link(`${kind} ${each}`, "policies", kind, each)));
+    patch(
+      top,
+      heading([name, state(now.state)], others.length > 0 && h("span.note.links", "Also under", others), edit),
+      h("div.stack", notices(now).map((notice) => h("p.banner.reduced", notice)), now.rollout?.state === "running" && rolloutCard(name, now.rollout)),
+      tiles(
+        ["On time", finePercent(now.on_time), `${number(now.rate)} requests a second`],
+        ["p99", ms(now.p99_ms), `target ${ms(now.target_ms)}, mean ${ms(now.mean_ms)}`],
+        ["Value kept", finePercent(now.value), "of what the best tiers earn"],
+        ["Price", number(now.price), `a CPU-ms; strategy ${now.strategy ?? "unknown"}`],
+        ["Cores in use", number(now.cores), `by ${plural(now.replicas, "replica")}`],
+      ),
+    );
+    await history.refresh();
+    if (performance.now() > holdoutDue) {
+      [holdout, holdoutDue] = [await get(path`panel/modules/${name}/holdout`), performance.now() + HOLDOUT_MS];
+    }
+    patch(bottom, knobsCard(now), holdoutCard(now, holdout), replicasCard(now));
+  };
+}
+
+function notices(now) {
+  const forget = () =>
+    ask({
+      title: `Forget ${now.name}?`,
+      body: h("p", "It leaves the overview until an agent reports it again. Its policies stay."),
+      verb: "Forget it",
+      act: () => api("DELETE", path`v1/modules/${now.name}`).then(() => (location.hash = route())),
+    });
+  const silent = [`No replica has reported since ${now.seen ? when(now.seen) : "the controller started"}. `, session.operator && h("button", { onclick: forget }, "Forget this module")];
+  return [
+    now.state === "silent" && silent,
+    now.stale && "Prometheus has no fresh metrics of this module, so the controller suggests nothing. These figures are the agents' own.",
+    now.ceiling != null && now.ceiling < 1 && `Spending is held to ${percent(now.ceiling)} of the top tiers' cost by ${LIMITS[now.limit]}.`,
+    ...now.warnings.map((warning) => `Part of the policy has no effect. ${warning}`),
+  ].filter(Boolean);
+}
+
+const namesIn = (points, read) => [...new Set(points.flatMap((point) => Object.keys(read(point) ?? {})))].sort(new Intl.Collator("en", { numeric: true }).compare);
+const lineOf = (label, key, more) => ({ label, read: (point) => point[key], ...more });
+
+function charts(points) {
+  const knobs = namesIn(points, (point) => point.knobs).slice(0, 16);
+  const missed = (label, color) => ({ label, color, read: (point) => point[label] == null ? null : point[label] * point.rate });
+  const byGroup = knobs.flatMap((knob) => {
+    const groups = namesIn(points, (point) => point.knobs[knob]?.groups).slice(0, 8);
+    const lines = (key) => groups.map((label) => ({ label, read: (point) => point.knobs[knob]?.groups?.[label]?.[key] }));
+    return groups.length < 2 ? [] : [
+      { title: `${knob}: mean tier by group`, note: "0% is the lowest tier", format: percent, top: 1, lines: lines("depth") },
+      { title: `${knob}: latency by group`, note: "mean", format: ms, lines: lines("mean_ms") },
+    ];
+  });
+  return [
+    { title: "Traffic", note: "requests a second", format: number, lines: [lineOf("all", "rate"), missed("late", "line1"), missed("shed", "line4"), missed("failed", "bad")] },
+    { title: "Latency", note: "of admitted requests", format: ms, lines: [lineOf("p99", "p99_ms"), lineOf("mean", "mean_ms", { color: "line2" }), lineOf("target", "target_ms", { color: "soft", dashed: true })] },
+    { title: "Mean tier", note: "0% is the lowest tier, 100% the top", format: percent, top: 1, lines: knobs.map((label) => ({ label, read: (point) => point.knobs[label]?.depth })) },
+    { title: "Price", note: "value per CPU-millisecond; no line while it is 0", format: number, log: true, lines: [lineOf("price", "price")] },
+    { title: "Value kept", note: "on time, of what the best tiers earn", format: percent, top: 1, lines: [lineOf("value", "value"), lineOf("ceiling on spending", "ceiling", { color: "soft", dashed: true })] },
+    { title: "CPU", note: "cores", format: number, lines: [lineOf("in use", "cores"), lineOf("replicas", "replicas", { color: "soft", dashed: true })] },
+    ...byGroup,
+  ];
+}
+
+function knobsCard(now) {
+  const tier = (knob) => (label, place) => {
+    const barred = place < knob.bounds[0] || place > knob.bounds[1];
+    const title = barred ? "Ruled out by policy" : place === knob.default && "The default tier";
+    return h(barred ? "li.barred" : "li", { "--share": knob.shares[place] ?? 0, title }, h("b", label), percent(knob.shares[place]));
+  };
+  const columns = [
+    ["Knob", (knob) => [h("span", knob.name), knob.remote && badge("remote", "idle")]],
+    ["Tiers, and the share that each serves", (knob) => h("ul.tiers", knob.tiers.map(tier(knob)))],
+    ["#Mean cost", (knob) => ms(now.knobs[knob.name]?.mean_ms)],
+    ["#Budget", (knob) => ms(knob.budget_ms)],
+  ];
+  return card("Knobs", now.knob_facts.length ? table(columns, now.knob_facts) : h("p.note", "The service declares no knob, so there is nothing to steer."));
+}
+
+function holdoutCard(now, result) {
+  const title = "Gain over fixed tiers";
+  if (!result) {
+    const waiting = now.replicas > 1 ? "The first round with a holdout has yet to end." : "A holdout needs two replicas or more.";
+    const how = ["To measure it, add ", h("code", "holdout = { share = 0.05 }"), " to the policy. That share of the replicas then serves fixed tiers, in turns."];
+    return card(title, h("p.note", now.holdout ? waiting : how));
+  }
+  const points = (gap) => `${(100 * gap).toFixed(1)} points`;
+  const rows = [
+    ["Value kept", result.value, finePercent, points],
+    ["On time", result.on_time, finePercent, points],
+    ["p99", result.p99_ms, ms, (gap) => `${number(gap)} ms`],
+    ...Object.entries(result.depth).map(([knob, gain]) => [`Mean tier of ${knob}`, gain, percent, points]),
+  ];
+  const signed = (format, gap) => (gap < 0 ? "−" : "+") + format(Math.abs(gap));
+  const interval = ([, { steered, fixed, margin }, , format]) =>
+    margin == null ? "needs five rounds" : [-margin, margin].map((side) => signed(format, steered - fixed + side)).join(" to ");
+  const columns = [
+    ["Measure", ([name]) => name],
+    ["#Steered", ([, gain, format]) => format(gain.steered)],
+    ["#Fixed", ([, gain, format]) => format(gain.fixed)],
+    ["#Difference", ([, gain, , format]) => signed(format, gain.steered - gain.fixed)],
+    ["#95% interval", interval],
+  ];
+  return card(title, h("p.note", `From ${plural(result.rounds, "round")} of the holdout, under version ${result.version}.`), table(columns, rows.filter(([, gain]) => gain)));
+}
+
+function replicasCard(now) {
+  const rules = (row) => [h("span", row.version ? `v${row.version}, ` : "", row.strategy), row.arm !== "main" && badge(row.arm, "pinned"), !row.current && badge("updating", "idle")];
+  const columns = [
+    ["Replica", (row) => row.name],
+    ["Labels", (row) => Object.entries(row.labels).map((pair) => pair.join("=")).join(", ")],
+    ["Runs", rules],
+    ["#Requests/s", (row) => number(row.rate)],
+    ["#On time", (row) => finePercent(row.on_time)],
+    ["#p99", (row) => against(row.p99_ms, now.target_ms)],
+    ["#Price", (row) => number(row.price)],
+    ["#Cores", (row) => number(row.cores)],
+  ];
+  const listed = now.replica_rows.length < now.replicas ? ` The ${now.replica_rows.length} that most need a look are listed.` : "";
+  return now.replicas > 0 && card("Replicas", h("p.note", `${now.current} of ${now.replicas} have confirmed their rules.${listed}`), table(columns, now.replica_rows));
+}

@@ -1,0 +1,194 @@
+"""Every version of every policy. The newest are kept in memory, and none is in force before it is on disk."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, RowMapping, and_, func, insert, select
+
+from tidewise.contracts.policy import KINDS, Document, Kind, ModulePolicy, Pin
+from tidewise.controller import schema
+from tidewise.controller.refusal import RefusalError
+from tidewise.controller.rollout import SHARES, Pace, Rollout
+from tidewise.controller.store import StorageError, Store, Write
+
+MAX_NAMES = 2000  # of each kind
+EVERYTHING = "everything"  # the pin's name
+
+Expected = frozenset[int] | Literal["any"] | None
+"""From If-Match: the versions that a write may replace, any that exists, or no condition."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Who made a change, why and when."""
+
+    author: str
+    reason: str
+    time: float
+
+
+@dataclass(frozen=True)
+class Head:
+    version: int = 0
+    policy: Document | None = None
+
+
+class Policies:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._writing = asyncio.Lock()
+        self._unsure = False  # a write failed, perhaps after its commit
+        self.heads: dict[Kind, dict[str, Head]] = {kind: {} for kind in KINDS}
+        self.rollouts: dict[str, Rollout] = {}
+        """Each module's latest."""
+        self.epoch = 0
+        """Rises with every change, so that what was worked out from the policies can be kept until then."""
+
+    async def load(self) -> None:
+        table = schema.versions.c
+        newest = select(table.kind, table.name, func.max(table.version).label("version")).group_by("kind", "name")
+        heads = await self._store.read(select(schema.versions).join(latest := newest.subquery(), _same(latest.c)))
+        rollouts = await self._store.read(select(schema.rollouts))
+        for row in heads:
+            self.heads[row["kind"]][row["name"]] = Head(row["version"], _parse(row))
+        self.rollouts = {row["module"]: Rollout.model_validate(row["rollout"]) for row in rollouts}
+        self._unsure = False
+        self.epoch += 1
+
+    async def make_sure(self) -> None:
+        if self._unsure:
+            async with self._writing:
+                await self.load()
+
+    def head(self, kind: Kind, name: str) -> Head:
+        return self.heads[kind].get(name) or Head()
+
+    def live(self, kind: Kind) -> dict[str, Any]:
+        """By name, in order, without those that were deleted."""
+        return {name: head.policy for name, head in sorted(self.heads[kind].items()) if head.policy is not None}
+
+    def running(self, module: str) -> Rollout | None:
+        rollout = self.rollouts.get(module)
+        return rollout if rollout and rollout.state == "running" else None
+
+    def of_module(self, module: str, canary: bool = False) -> tuple[int, ModulePolicy]:
+        if not canary and (rollout := self.running(module)):
+            return rollout.baseline, rollout.baseline_policy
+        head = self.head("module", module)
+        return head.version, head.policy if isinstance(head.policy, ModulePolicy) else ModulePolicy()
+
+    @property
+    def pinned(self) -> bool:
+        pin = self.head("pin", EVERYTHING).policy
+        return isinstance(pin, Pin) and pin.pinned
+
+    async def versions(self, kind: Kind, name: str, limit: int, before: int | None = None) -> Sequence[RowMapping]:
+        table = schema.versions.c
+        query = select(schema.versions).where(table.kind == kind, table.name == name)
+        if before is not None:
+            query = query.where(table.version < before)
+        return await self._store.read(query.order_by(table.version.desc()).limit(limit))
+
+    async def changes(self, names: Mapping[Kind, Sequence[str]], start_s: float, end_s: float) -> Sequence[RowMapping]:
+        table = schema.versions.c
+        query = select(*(column for column in table if column is not table.policy))
+        named = [(kind, name) for kind, each in names.items() for name in each]
+        query = query.where(table.time.between(start_s, end_s), schema.kind_and_name.in_(named))
+        return await self._store.read(query.order_by(table.time.desc()).limit(200))
+
+    async def put(
+        self,
+        kind: Kind,
+        name: str,
+        policy: Document | None,
+        signature: Signature,
+        expected: Expected = None,
+        pace: Pace | None = None,
+    ) -> int:
+        """A new version; with no policy, one that deletes it. With a `pace` it goes to canaries first."""
+        await self.make_sure()
+        async with self._writing:
+            head = self._expect(kind, name, expected)
+            if policy is None and head.policy is None:
+                raise RefusalError(404, f"{kind} {name!r} has no policy")
+            if not head.version and len(self.heads[kind]) >= MAX_NAMES:
+                raise RefusalError(409, f"there are {MAX_NAMES:,} {kind} policies, which is the limit")
+            running = self.running(name) if kind == "module" else None
+            rollout = running and running.after("replace", signature.time)
+            if pace:
+                baseline, settled = self.of_module(name)
+                rollout = Rollout(
+                    **dict(pace),
+                    version=head.version + 1,
+                    baseline=baseline,
+                    baseline_policy=settled,
+                    changed=signature.time,
+                )
+            return await self._add(kind, name, policy, signature, rollout)
+
+    async def roll_back(
+        self, kind: Kind, name: str, to: int | None, signature: Signature, expected: Expected = None, harm: str = ""
+    ) -> int:
+        """A new version that repeats an old one: by default the one that was in force before the newest."""
+        await self.make_sure()
+        async with self._writing:
+            head = self._expect(kind, name, expected)
+            running = self.running(name) if kind == "module" else None
+            if to is None:
+                rollout = self.rollouts.get(name) if kind == "module" else None
+                to = rollout.baseline if rollout and rollout.version == head.version else head.version - 1
+            if not 0 <= to < head.version:
+                raise RefusalError(404, f"{kind} {name!r} has no earlier version to go back to" + f" ({to})" * (to > 0))
+            policy = _parse((await self.versions(kind, name, 1, to + 1))[0]) if to else None
+            reason = f"Back to {f'version {to}' if to else 'no policy'}" + (
+                signature.reason and f": {signature.reason}"
+            )
+            rollout = running and running.after("roll_back", signature.time, harm)
+            return await self._add(kind, name, policy, Signature(signature.author, reason, signature.time), rollout)
+
+    async def widen(self, module: str, rollout: Rollout, now_s: float) -> None:
+        async with self._writing:
+            if self.rollouts.get(module) is rollout:  # else an operator got in first
+                wider = rollout.after("finish" if rollout.share >= SHARES[-1] else "advance", now_s)
+                await self._write(self._saving(module, wider))
+                self.rollouts[module] = wider
+
+    def _expect(self, kind: Kind, name: str, expected: Expected) -> Head:
+        head = self.head(kind, name)
+        if expected is not None and not (head.policy if expected == "any" else head.version in expected):
+            raise RefusalError(412, f"{kind} {name!r} is now at version {head.version}; read it again and retry")
+        return head
+
+    async def _add(
+        self, kind: Kind, name: str, policy: Document | None, signature: Signature, rollout: Rollout | None
+    ) -> int:
+        version = self.head(kind, name).version + 1
+        row = {"kind": kind, "name": name, "version": version, "policy": policy and policy.plain(), **vars(signature)}
+        await self._write(insert(schema.versions).values(row), *([self._saving(name, rollout)] if rollout else []))
+        self.heads[kind][name] = Head(version, policy)
+        if rollout:
+            self.rollouts[name] = rollout
+        return version
+
+    def _saving(self, module: str, rollout: Rollout) -> Write:
+        stored = rollout.model_dump(exclude={"baseline_policy"})
+        stored["baseline_policy"] = rollout.baseline_policy.plain()
+        return self._store.put(schema.rollouts, [{"module": module, "rollout": stored}])
+
+    async def _write(self, *writes: Write) -> None:
+        try:
+            await self._store.write(*writes)
+        except StorageError:
+            self._unsure = True
+            raise
+        self.epoch += 1
+
+
+def _parse(row: RowMapping) -> Document | None:
+    return None if row["policy"] is None else KINDS[row["kind"]].model_validate(row["policy"])
+
+
+def _same(other: Any) -> ColumnElement[bool]:
+    return and_(*(column == other[column.name] for column in schema.versions.primary_key))

@@ -1,0 +1,41 @@
+"""Checking a policy against what the agents have registered, which its schema alone cannot."""
+
+from tidewise._errors import InputError
+from tidewise.contracts.policy import Document, ScenarioPolicy, Scheduled, UnitPolicy
+from tidewise.contracts.scenario import check_floors
+from tidewise.controller.controller import Controller
+from tidewise.controller.rules import misfits, scenarios_of
+
+
+def review(controller: Controller, name: str, policy: Document) -> list[str]:
+    """Raises on a slip. Returns warnings about what may only be ahead of a deployment."""
+    assert isinstance(policy, Scheduled)
+    known, warnings = controller.modules, []
+    named = list(policy.modules) if isinstance(policy, ScenarioPolicy | UnitPolicy) else [name]
+    warnings += [f"no agent has reported a module named {each!r}" for each in named if each not in known]
+    if isinstance(policy, UnitPolicy):
+        named = [
+            module.name
+            for module in known.values()
+            if any(
+                policy.covers(name, module.name, replica.registration.labels) for replica in module.replicas.values()
+            )
+        ]
+        if not named:
+            warnings.append("no replica carries these labels; agents take theirs from TIDEWISE_LABELS")
+    if modules := [known[each] for each in named if each in known]:
+        errors, unknown = misfits(policy, [knob for module in modules for knob in module.knobs])
+        if errors:
+            raise InputError("; ".join(errors[:5]))
+        warnings += unknown
+    return warnings
+
+
+def review_floors(controller: Controller, name: str, policy: Document) -> None:
+    """Apart from the rest, since one file may raise a floor and lower another."""
+    if isinstance(policy, ScenarioPolicy) and policy.floor:
+        scenarios = {**controller.policies.live("scenario"), name: policy}
+        for module in policy.modules or controller.modules:
+            known = controller.modules.get(module)
+            if name in (sharing := scenarios_of(scenarios, module, known.registration if known else None)):
+                check_floors(sharing, module)

@@ -1,0 +1,89 @@
+"""From policies to what one replica must do. Later layers win: its code, scenarios, its module, units, the pin."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+from zlib import crc32
+
+from tidewise.contracts.curves import label, tier_key
+from tidewise.contracts.policy import KnobPolicy, ScenarioPolicy, Scheduled, Settings
+from tidewise.contracts.report import KnobFacts, Registration, Rules
+from tidewise.contracts.scenario import Share
+from tidewise.controller.policies import Policies
+
+Arm = Literal["main", "canary", "holdout"]
+
+
+def rules_for(policies: Policies, module: str, registration: Registration, arm: Arm, now_s: float) -> Rules:
+    version, policy = policies.of_module(module, canary=arm == "canary")
+    settings = Settings()
+    scenarios = scenarios_of(policies.live("scenario"), module, registration)
+    floors = max(1.0, sum(each.floor for each in scenarios.values()))  # a rollback can make them too many
+    shares = {}
+    for name, scenario in scenarios.items():
+        stated = scenario.at(now_s)
+        settings = settings.under(Settings(strategy=stated.strategy, knobs=stated.knobs))
+        shares[name] = Share(target_ms=stated.target_ms, weight=scenario.weight, floor=scenario.floor / floors)
+    settings = settings.under(policy.at(now_s))
+    for name, unit in policies.live("unit").items():
+        if unit.covers(name, module, registration.labels):
+            settings = settings.under(unit.at(now_s))
+
+    pinned, bounds, budgets = policies.pinned, {}, {}
+    for knob in registration.knobs:
+        asked, top = settings.knobs.get(knob.name, KnobPolicy()), len(knob.tiers) - 1
+        high = _place(knob, asked.max, top)
+        low = min(_place(knob, asked.min, 0), high)
+        fixed = _place(knob, asked.fixed, min(knob.default, top))
+        if pinned:
+            low = high = _place(knob, asked.safe, 0)
+        elif arm == "holdout":
+            low = high = fixed
+        elif settings.strategy == "pinned":
+            low = high = min(max(fixed, low), high)
+        if (low, high) != (0, top):
+            bounds[knob.name] = low, high
+        if asked.budget_ms:
+            budgets[knob.name] = asked.budget_ms, asked.percentile
+    strategy = "pinned" if pinned or arm == "holdout" else settings.strategy
+    rules = Rules("", settings.target_ms, strategy, bounds, budgets, shares, may_shed=pinned or arm != "holdout")
+    return replace(rules, stamp=f"{arm} {version} {crc32(repr(rules).encode()):08x}")
+
+
+def scenarios_of(
+    scenarios: Mapping[str, ScenarioPolicy], module: str, registration: Registration | None
+) -> dict[str, ScenarioPolicy]:
+    """Those whose graphs have the module. One with no graph is for whichever replicas have met it."""
+    met = registration.scenarios if registration else ()
+    return {name: each for name, each in scenarios.items() if (module in each.modules if each.calls else name in met)}
+
+
+def misfits(policy: Scheduled, knobs: Sequence[KnobFacts]) -> tuple[list[str], list[str]]:
+    """Errors and warnings. A knob that no replica has yet may be on its way; a tier that a knob lacks is a slip."""
+    errors, warnings = [], []
+    for where, settings in _layers(policy):
+        for name, asked in settings.knobs.items():
+            field, known = f"{where}knobs.{name}", [knob for knob in knobs if knob.name == name]
+            if not known:
+                names = ", ".join(dict.fromkeys(knob.name for knob in knobs))
+                warnings.append(f"{field}: no replica has this knob" + (names and f"; they have {names}"))
+                continue
+            for key in ("min", "max", "fixed", "safe"):
+                if (tier := getattr(asked, key)) is not None and all(_place(knob, tier, -1) < 0 for knob in known):
+                    errors.append(f"{field}.{key} is {tier!r}; expected one of {', '.join(known[0].tiers)}")
+            if all(_place(knob, asked.min, 0) > _place(knob, asked.max, len(knob.tiers)) for knob in known):
+                errors.append(f"{field}.min is {asked.min!r}, which is above its max of {asked.max!r}")
+    return errors, warnings
+
+
+def _layers(policy: Scheduled) -> Iterator[tuple[str, Settings]]:
+    yield "", policy
+    for place, schedule in enumerate(policy.schedules):
+        yield f"schedules[{place}].", schedule
+
+
+def _place(knob: KnobFacts, tier: object, otherwise: int) -> int:
+    if tier is None:
+        return otherwise
+    key = tier_key(label(tier))
+    return next((place for place, each in enumerate(knob.tiers) if tier_key(each) == key), otherwise)

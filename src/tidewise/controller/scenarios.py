@@ -1,0 +1,176 @@
+"""Each scenario's part of a tick: what its modules did for it goes into the chain's law, and budgets come out."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+from typing import Any
+
+from tidewise.contracts.policy import ScenarioPolicy
+from tidewise.contracts.report import ScenarioTally, Tally
+from tidewise.control.chain import AHEAD_S, Budgets, Chain, Reading
+from tidewise.control.forecast import DAY_S, Forecast
+from tidewise.control.latencies import quantile_ms
+from tidewise.control.stages import NOTHING, Frontier
+from tidewise.controller.history import History, short
+from tidewise.controller.modules import Module
+from tidewise.controller.policies import Policies
+
+STEP_S = 0.9  # planning is the dearest law, so it runs on every other tick
+LAG_S = 0.75  # the mean age of what a reading covers
+
+
+@dataclass
+class Course:
+    """One scenario's state between ticks."""
+
+    policy: ScenarioPolicy | None = None
+    chain: Chain | None = None
+    forecast: Forecast = field(default_factory=Forecast)
+
+
+class Scenarios:
+    def __init__(self, policies: Policies, modules: Mapping[str, Module], history: History) -> None:
+        self._policies, self._modules, self._history = policies, modules, history
+        self._courses: dict[str, Course] = {}
+        self._stepped_s = 0.0
+        self.budgets: dict[str, dict[str, Budgets]] = {}
+        """By module, then by scenario."""
+
+    async def load(self, now_s: float) -> None:
+        """Yesterday's traffic gives the daily pattern back."""
+        for name, policy in self._policies.live("scenario").items():
+            course, peaks = self._courses.setdefault(name, Course()), policy.announced
+            _, points = await self._history.read(f"scenario {name}", now_s - DAY_S - 3600, now_s, now_s)
+            for point in map(json.loads, points):
+                course.forecast.observe(point["time"], point["rate"], peaks)
+
+    def step(self, now_s: float) -> None:
+        elapsed_s = abs(now_s - self._stepped_s)
+        if elapsed_s < STEP_S:
+            return
+        self._stepped_s, self.budgets, live = now_s, {}, self._policies.live("scenario")
+        self._courses = {name: self._courses.get(name) or Course() for name in live}
+        for name, course in self._courses.items():
+            policy = live[name].model_copy(update={"target_ms": live[name].at(now_s).target_ms})
+            if policy != course.policy:
+                course.policy, course.chain = policy, policy.chain() if policy.calls else None
+            parts = self._parts(name, policy, 2)
+            entry = _entry(course, parts)
+            if course.chain and entry.requests:
+                peaks = policy.announced
+                course.forecast.observe(now_s, entry.requests + entry.shed, peaks)
+                growth = course.forecast.growth(now_s - LAG_S, now_s, AHEAD_S, peaks)
+                readings = {module: self._reading(module, part) for module, part in parts.items()}
+                course.chain.step(now_s, now_s - LAG_S, readings, growth)
+            for module in policy.modules if course.chain else ():
+                self.budgets.setdefault(module, {})[name] = _budgets(course)
+            if entry.requests or entry.shed:
+                self._record(name, course, entry, parts, min(elapsed_s, 2.0), now_s)
+
+    def _parts(self, name: str, policy: ScenarioPolicy, ticks: int) -> dict[str, ScenarioTally]:
+        """What each module did for the scenario, per second, over the last ticks."""
+        parts: dict[str, ScenarioTally] = {}
+        for module in policy.modules or self._modules:
+            recent = list(self._modules[module].steered)[-ticks:] if module in self._modules else []
+            for reading in recent:
+                if name in reading.scenarios:
+                    parts.setdefault(module, ScenarioTally()).add(reading.scenarios[name], 1 / len(recent))
+        return parts
+
+    def _reading(self, module: str, part: ScenarioTally) -> Reading:
+        latest = self._modules[module].steered[-1]
+        return part.sums().reading(
+            latest.busy_s / latest.seconds, Frontier(part.frontier) if part.frontier else NOTHING
+        )
+
+    def _record(
+        self,
+        name: str,
+        course: Course,
+        entry: ScenarioTally,
+        parts: dict[str, ScenarioTally],
+        for_s: float,
+        now_s: float,
+    ) -> None:
+        assert course.policy
+        budgets = _budgets(course)
+        modules = {
+            module: {
+                "budget_ms": short(budgets.modules_ms.get(module)),
+                "mean_ms": short(part.latency_ms, part.requests),
+            }
+            for module, part in list(parts.items())[:32]
+        }
+        levels = {"target_ms": course.policy.target_ms, "deadline_ms": short(budgets.deadline_ms), "modules": modules}
+        late = min(entry.late, entry.requests - entry.failed)
+        tally = Tally(1.0, entry.requests - entry.failed - late, late, entry.shed, entry.failed, entry.latency_ms)
+        tally.latencies = entry.latencies
+        self._history.record(f"scenario {name}", tally, levels, for_s, now_s)
+
+    def view(self, name: str) -> dict[str, Any] | None:
+        course = self._courses.get(name)
+        if course is None or (policy := course.policy) is None:
+            return None
+        parts, stages, budgets = self._parts(name, policy, 6), policy.stages, _budgets(course)
+        modules = [
+            {
+                "name": module,
+                "calls": stages.get(module, ()),
+                "budget_ms": short(budgets.modules_ms.get(module)),
+                "share": self._share(name, module),
+                **_figures(parts.get(module, ScenarioTally()), policy),
+            }
+            for module in _callers_first(policy)
+        ]
+        return {
+            "name": name,
+            "version": self._policies.head("scenario", name).version,
+            **policy.model_dump(include={"target_ms", "percentile", "weight", "floor"}),
+            **_figures(_entry(course, parts), policy),
+            "deadline_ms": short(budgets.deadline_ms),
+            "modules": modules,
+        }
+
+    def _share(self, name: str, module: str) -> float | None:
+        """Of the time that the module's knobs spend on scenarios."""
+        parts = Tally.of(self._modules[module].recent).scenarios if module in self._modules else {}
+        return short(parts[name].work_ms, sum(each.work_ms for each in parts.values())) if name in parts else None
+
+
+def _callers_first(policy: ScenarioPolicy) -> list[str]:
+    """And each caller's calls in their own order."""
+    order = TopologicalSorter[str]()
+    for caller, stages in policy.stages.items():
+        order.add(caller)
+        for stage in stages:
+            for called in stage:
+                order.add(called, caller)
+    return list(order.static_order())
+
+
+def _entry(course: Course, parts: Mapping[str, ScenarioTally]) -> ScenarioTally:
+    """With no graph, the module where its requests take longest stands for the whole."""
+    if course.chain:
+        return parts.get(course.chain.entry, ScenarioTally())
+    return max(parts.values(), key=lambda part: part.latency_ms / (part.requests or 1), default=ScenarioTally())
+
+
+def _budgets(course: Course) -> Budgets:
+    assert course.policy
+    return course.chain.budgets if course.chain else Budgets(course.policy.target_ms, {})
+
+
+def _figures(part: ScenarioTally, policy: ScenarioPolicy) -> dict[str, float | None]:
+    mean_ms = short(part.latency_ms, part.requests)
+    return {
+        "rate": short(part.requests + part.shed),
+        "on_time": short(max(part.requests - part.late - part.failed, 0.0), part.requests + part.shed),
+        "latency_ms": mean_ms
+        if policy.percentile == "mean"
+        else short(quantile_ms(part.latencies, policy.percentile / 100)),
+        "mean_ms": mean_ms,
+        "p99_ms": short(quantile_ms(part.latencies, 0.99)),
+        "own_ms": short(part.latency_ms - part.calls_ms, part.requests),
+        "served": short(part.served, part.offered),
+    }

@@ -1,0 +1,180 @@
+"""The controller's process: it serves throughout, and runs the loops for as long as it holds the lease."""
+
+import asyncio
+import gc
+import logging
+import os
+import socket
+import ssl
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import httpx
+import uvicorn
+
+from tidewise._errors import InputError
+from tidewise.controller.alerts import Webhook
+from tidewise.controller.api.app import application
+from tidewise.controller.controller import TICK_S, Controller
+from tidewise.controller.lease import SILENCE_S, DatabaseLease, FileLease
+from tidewise.controller.modules import MAX_REPLICAS
+from tidewise.controller.prometheus import Prometheus
+from tidewise.controller.store import StorageError, Store
+
+BACKLOG = 4096
+KEEP_ALIVE_S = 75  # longer than agents wait between reports, and than a load balancer's usual minute
+SAVE_S = POLL_S = LEASE_S = 1.0
+
+logger = logging.getLogger("tidewise.controller")
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Path
+    host: str
+    port: int
+    token: str | None = None
+    database: str | None = None
+    prometheus: str | None = None
+    webhook: str | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+
+    @property
+    def url(self) -> str:
+        host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
+        return f"http{'s' * bool(self.tls_cert)}://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+
+class Server:
+    def __init__(self, options: Options) -> None:
+        _check(options)
+        self._options = options
+        self._leader: Controller | None = None
+        self._prometheus: Prometheus | None = None
+        self._webhook: Webhook | None = None
+        self._config = uvicorn.Config(
+            application(lambda: self._leader),
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
+            log_level="warning",
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=KEEP_ALIVE_S,
+            timeout_graceful_shutdown=2,
+        )
+        try:
+            self._config.load()
+        except (ssl.SSLError, OSError) as error:
+            raise InputError(f"--tls-cert and --tls-key must be a certificate and its key, as PEM: {error}") from error
+        self._store = Store(options.data, options.database)
+        self._lease = DatabaseLease(self._store) if self._store.shared else FileLease(self._store)
+
+    def run(self) -> None:
+        host, port = self._options.host, self._options.port
+        _allow_connections()
+        try:
+            listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except OSError as error:
+            raise OSError(f"cannot listen on {host} port {port}: {error.strerror}; see --host and --port") from error
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
+        with listener, asyncio.Runner(loop_factory=self._config.get_loop_factory()) as runner:
+            runner.run(self._serve(listener))
+
+    async def _serve(self, listener: socket.socket) -> None:
+        async with AsyncExitStack() as stack:
+            stack.callback(self._lease.release)
+            if url := self._options.prometheus:
+                self._prometheus = Prometheus(await stack.enter_async_context(httpx.AsyncClient(base_url=url)))
+            if url := self._options.webhook:
+                self._webhook = Webhook(await stack.enter_async_context(httpx.AsyncClient()), url, self._options.url)
+            if not await self._take_over():  # at the start, a database that fails is an error
+                logger.info("Standing by at %s, while another controller leads", self._options.url)
+            gc.freeze()
+            async with asyncio.TaskGroup() as group:
+                leading = group.create_task(self._lead_or_stand_by())
+                await uvicorn.Server(self._config).serve([listener])
+                leading.cancel()
+
+    async def _take_over(self) -> bool:
+        if not await asyncio.to_thread(self._lease.hold):
+            return False
+        await asyncio.to_thread(self._store.migrate)
+        controller = Controller(self._store, self._prometheus, self._webhook)
+        await controller.load(self._options.token, time.time())
+        self._leader = controller
+        logger.info("Leading. The panel is at %s", self._options.url)
+        return True
+
+    async def _lead_or_stand_by(self) -> NoReturn:
+        while True:
+            try:
+                if leader := self._leader:
+                    await self._lead(leader)
+                await self._take_over()
+            except* StorageError as errors:
+                if self._leader:
+                    logger.warning("Standing by, as the lease is lost: %s", errors.exceptions[0])
+                self._leader = None
+                await asyncio.to_thread(self._lease.release)
+            await asyncio.sleep(0 if self._leader else LEASE_S)
+
+    async def _lead(self, leader: Controller) -> None:
+        async def tick(now_s: float) -> None:
+            leader.tick(now_s)
+
+        async def hold(_: float) -> None:
+            try:
+                await asyncio.wait_for(asyncio.to_thread(self._lease.hold), SILENCE_S - LEASE_S)
+            except TimeoutError as error:
+                raise StorageError(TimeoutError("it does not answer")) from error
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(_every(TICK_S, tick))
+            group.create_task(_every(SAVE_S, leader.save))
+            if self._store.shared:
+                group.create_task(_every(LEASE_S, hold))
+            if self._prometheus:
+                group.create_task(_every(POLL_S, self._prometheus.poll))
+            if self._webhook:
+                group.create_task(_every(TICK_S, self._webhook.deliver))
+
+
+async def _every(period_s: float, work: Callable[[float], Awaitable[None]]) -> NoReturn:
+    while True:
+        try:
+            await work(time.time())
+        except StorageError:
+            raise
+        except Exception:
+            logger.exception("A step failed, and will be tried again")
+        await asyncio.sleep(period_s - (time.time() - period_s / 4) % period_s)  # clear of the turn of a second
+
+
+def _check(options: Options) -> None:
+    for flag, url in (("--prometheus", options.prometheus), ("--webhook", options.webhook)):
+        with suppress(httpx.InvalidURL):
+            if url is None or (httpx.URL(url).scheme in ("http", "https") and httpx.URL(url).host):
+                continue
+        raise InputError(f"{flag} is not a URL; expected one such as http://127.0.0.1:9090")
+    if options.tls_key and not options.tls_cert:
+        raise InputError("--tls-key needs --tls-cert")
+
+
+def _allow_connections() -> None:
+    """Every replica keeps one open, and the usual soft limit is 1,024 files."""
+    if os.name == "posix":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 2 * MAX_REPLICAS if hard == resource.RLIM_INFINITY else min(hard, 2 * MAX_REPLICAS)
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

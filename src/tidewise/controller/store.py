@@ -1,0 +1,105 @@
+"""The database: opening it, bringing its schema up to date, and reading and writing it off the event loop."""
+
+import asyncio
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, Executable, RowMapping, Table, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+from tidewise._errors import InputError
+
+FILE = "controller.db"
+TIMEOUT_S = 5
+
+Write = Executable | tuple[Executable, Sequence[Mapping[str, Any]]]
+
+
+class StorageError(OSError):
+    def __init__(self, error: Exception) -> None:
+        cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+        self.full = "disk is full" in cause or "No space left" in cause
+        remedy = "free some space and try again" if self.full else "check the database and its disk"
+        super().__init__(f"the controller's database failed ({cause}); {remedy}")
+
+
+class Store:
+    def __init__(self, folder: Path, url: str | None = None) -> None:
+        self.folder = folder
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot keep the controller's data in {folder}: {error.strerror}") from error
+        self.shared = url is not None
+        self.engine = _sqlite(folder / FILE) if url is None else _postgresql(url)
+
+    def migrate(self) -> None:
+        config = Config()
+        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        with self._transaction() as config.attributes["connection"]:
+            try:
+                command.upgrade(config, "head")
+            except CommandError as error:
+                raise InputError("a later release of Tidewise wrote this database; upgrade to open it") from error
+
+    async def read(self, query: Executable) -> Sequence[RowMapping]:
+        def run() -> Sequence[RowMapping]:
+            with self._transaction() as connection:
+                return connection.execute(query).mappings().all()
+
+        return await asyncio.to_thread(run)
+
+    async def write(self, *writes: Write) -> None:
+        """All or none, and on disk when it returns."""
+
+        def run() -> None:
+            with self._transaction() as connection:
+                for each in writes:
+                    connection.execute(*each if isinstance(each, tuple) else (each,))
+
+        await asyncio.to_thread(run)
+
+    def put(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> Write:
+        """Insert the rows, in place of any with the same keys."""
+        statement = postgresql.insert(table) if self.shared else sqlite.insert(table)
+        values = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
+        return statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=values), rows
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        try:
+            with self.engine.begin() as connection:
+                yield connection
+        except SQLAlchemyError as error:
+            raise StorageError(error) from error
+
+
+def _sqlite(file: Path) -> Engine:
+    engine = create_engine(URL.create("sqlite", database=str(file)), connect_args={"timeout": TIMEOUT_S})
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: sqlite3.Connection, _: object) -> None:
+        connection.isolation_level = None  # the driver would leave a migration's statements outside the transaction
+        connection.execute("pragma journal_mode = wal")
+        connection.execute("pragma synchronous = full")
+
+    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("begin"))
+    return engine
+
+
+def _postgresql(text: str) -> Engine:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
+        raise InputError("--database is not a PostgreSQL URL; expected postgresql://USER:PASSWORD@HOST/NAME")
+    patience = {"connect_timeout": TIMEOUT_S, "tcp_user_timeout": 1000 * TIMEOUT_S}
+    return create_engine(url.set(drivername="postgresql+psycopg"), connect_args=patience, pool_pre_ping=True)

@@ -1,0 +1,86 @@
+import pytest
+
+from benchmarks.rig import TOKEN
+from tidewise.controller.controller import Controller
+
+REPORT = {"module": "a", "replica": "a", "tally": {}}
+
+
+def bearer(token):
+    return {"authorization": f"Bearer {token}"}
+
+
+def issue(api, name, role, **more):
+    return api.post(f"tokens/{name}", json={"role": role, **more}).json()["token"]
+
+
+def test_every_route_needs_a_token(api):
+    paths = api.get("http://testserver/openapi.json").json()["paths"]
+    routes = [(method, path) for path in paths if path.startswith("/api") for method in paths[path]]
+    assert len(routes) > 30
+    for method, path in [*routes, ("get", "/api/panel/status")]:
+        for authorization in ("", "Bearer", "Bearer wrong", f"Basic {TOKEN}"):
+            response = api.request(
+                method, f"http://testserver{path}", content="{", headers={"authorization": authorization}
+            )
+            assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer")
+    assert api.get("http://testserver/healthz", headers=bearer("")).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("role", "statuses"),
+    [("agent", [200, 403, 403, 403]), ("viewer", [403, 200, 403, 403]), ("operator", [200] * 4)],
+)
+def test_each_role_has_its_own_rights(api, role, statuses):
+    headers = bearer(issue(api, "someone", role))
+    calls = [
+        ("POST", "sync", REPORT),
+        ("GET", "modules", None),
+        ("PUT", "policies/a", {}),
+        ("GET", "tokens", None),
+    ]
+    found = [api.request(method, path, json=body, headers=headers).status_code for method, path, body in calls]
+    assert found == statuses
+    assert [each["author"] for each in api.get("policies/a/versions").json()] == ["someone"] * (role == "operator")
+
+
+@pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indirect=True)
+def test_a_token_rotates_with_an_overlap_and_is_revoked_at_once(api, rig):
+    old, new = issue(api, "a", "viewer"), issue(api, "a", "viewer", grace_s=10)
+
+    def statuses():
+        return [api.get("modules", headers=bearer(each)).status_code for each in (old, new)]
+
+    assert statuses() == [200, 200] and old not in api.get("tokens").text
+    rig.now_s += 11
+    rig.start()
+    assert statuses() == [401, 200]
+    assert api.delete("tokens/a").status_code == 204 and statuses() == [401, 401]
+
+
+def test_the_last_operator_cannot_be_locked_out(api):
+    assert api.delete("tokens/admin").status_code == 409
+    assert api.post("tokens/admin", json={"role": "viewer"}).status_code == 409
+
+
+def test_a_first_token_that_was_rotated_stays_dead_and_a_new_one_replaces_it(api, rig, tmp_path):
+    rotated = issue(api, "admin", "operator", grace_s=0)
+    rig.start()
+    assert api.get("modules").status_code == 401 and api.get("modules", headers=bearer(rotated)).status_code == 200
+    rig.controller = Controller(rig.store)
+    rig.wait(rig.controller.load("another", rig.now_s))
+    assert [api.get("modules", headers=bearer(each)).status_code for each in (rotated, "another")] == [401, 200]
+    assert not any(rotated.encode() in file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_bodies_and_labels_are_bounded(api):
+    assert api.put("policies/a", content=b" " * 70_000).status_code == 413
+    assert api.post("sync", content=iter([b" " * 600_000] * 2)).status_code == 413
+    registration = {"target_ms": 1, "labels": {str(n): "x" for n in range(17)}}
+    assert "at most 16" in api.post("sync", json={**REPORT, "registration": registration}).json()["detail"]
+    assert api.put("policies/a", json={}, params={"reason": "x" * 1001}).status_code == 422
+
+
+def test_a_report_from_a_later_agent_is_read(api):
+    report = {**REPORT, "new": 1, "tally": {"newer": 2}, "registration": {"target_ms": 5, "newest": 3}}
+    assert api.post("sync", json=report).json()["rules"]["stamp"].startswith("main 0")

@@ -1,0 +1,82 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from benchmarks.rig import Load, Replica, in_real_time
+from tidewise.lab.servers import free_port
+
+EXAMPLE = Path(__file__).parents[2] / "examples/policies.toml"
+
+
+@pytest.fixture
+def policy(tidewise, running, monkeypatch):
+    monkeypatch.setenv("TIDEWISE_CONTROLLER", running.url)
+    return lambda *arguments: tidewise("policy", *arguments)
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text):
+        (tmp_path / "policies.toml").write_text(text)
+        return tmp_path / "policies.toml"
+
+    return write
+
+
+def test_diff_apply_show_and_rollback(policy, file):
+    status, out, error = policy("diff", EXAMPLE)
+    assert status == 0 and "  knobs.depth.min: unset -> 50" in out and "no agent has reported" in error
+    assert policy("show")[1] == "version = 1\n"
+    assert "module ranker is at version 1" in policy("apply", EXAMPLE, "--reason", "First")[1]
+    shown = policy("show")[1]
+    assert tomllib.loads(shown) == tomllib.loads(EXAMPLE.read_text())
+    assert policy("apply", file("\ufeff" + shown.replace("\n", "\r\n")))[1].count("is unchanged") == 3
+    assert "target_ms: 100 -> 80" in policy("apply", file("[modules.ranker]\ntarget_ms = 80"))[1]
+    assert "version 3. Back to version 1: Oops" in policy("rollback", "ranker", "--reason", "Oops")[1]
+    assert policy("show")[1] == shown and "by admin: First" in policy("show", "ranker")[1]
+
+
+def test_one_file_moves_a_floor_between_scenarios(policy, file):
+    text = "[scenarios.a]\ntarget_ms=9\nfloor={}\ncalls.x=[]\n[scenarios.b]\ntarget_ms=9\nfloor={}\ncalls.x=[]"
+    assert [policy("apply", file(text.format(*floors)))[0] for floors in ((0.1, 0.9), (0.9, 0.1), (0.6, 0.6))] == [
+        0,
+        0,
+        2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "holds no policy"),
+        ("target_ms = 100", "Settings go under [modules.NAME]"),
+        ("[modules.good]\n[modules.bad]\ntarget_ms = '100'", "modules.bad.target_ms is '100'"),
+        ("[modules.good]\ntarget_ms = ", "not valid TOML"),
+        ("version = 2", "version is 2"),
+    ],
+)
+def test_a_bad_file_is_named_and_nothing_is_written(policy, file, text, complaint):
+    status, _, error = policy("apply", file(text))
+    assert status == 2 and complaint in error and "policies.toml" in error and "good" not in policy("show")[1]
+
+
+def test_what_keeps_a_command_from_its_controller_is_said(policy, monkeypatch):
+    status, _, error = policy("show", "--controller", f"http://127.0.0.1:{free_port()}")
+    assert status == 1 and "no controller answers" in error
+    assert policy("rollback", "nothing")[0] == policy("show", "nothing")[0] == 2
+    for token, complaint in (("wrong", "wrong or expired"), ("", "set TIDEWISE_TOKEN")):
+        monkeypatch.setenv("TIDEWISE_TOKEN", token)
+        assert complaint in policy("show")[2]
+
+
+def test_pin_and_release(policy, running):
+    for flags, pinned in (((), True), (("--release",), False)):
+        assert policy("pin", *flags)[0] == 0 and running.api.get("pin").json() == {"pinned": pinned}
+
+
+def test_a_rollout_is_followed_to_its_end(policy, running, file, until):
+    with in_real_time([Replica("rolled", str(each), Load()) for each in range(2)], running.url):
+        until(lambda: running.api.get("../panel/modules/rolled").json().get("replicas") == 2)
+        status, out, _ = policy("rollout", file("[modules.rolled.knobs.depth]\nmax = 25"))
+    assert status == 1 and "rolled back, as the canaries lost 45.0% of the value" in out

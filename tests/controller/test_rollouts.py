@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+
+from benchmarks.rig import Load
+from tidewise.control.holdout import gain, ratio
+
+HARMS = {
+    "value": ({"knobs": {"depth": {"max": 100}}}, "of the value"),
+    "latency": ({"strategy": "shadow", "target_ms": 3}, "of requests"),
+    "ceiling": ({"max_cpu": 0.02}, "of the value"),
+}
+
+
+def roll_out(api, policy, **pace):
+    response = api.put("policies/ranker", json=policy, params={"rollout": True, "step_s": 3, **pace})
+    assert response.status_code == 200, response.text
+    return response.json()["version"]
+
+
+def on(version, replicas):
+    return {each for each in replicas if each.link.rules.stamp.split()[1] == str(version)}
+
+
+@pytest.fixture
+def replicas(api, rig):
+    replicas = rig.add(20, load=Load(rate=20))
+    api.put("policies/ranker", json={"target_ms": 100})
+    rig.run(5)
+    return replicas
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_a_harmful_policy_is_rolled_back_from_its_first_canary(api, rig, replicas, harm):
+    policy, symptom = HARMS[harm]
+    version, exposed = roll_out(api, policy), set()
+    for _ in range(20):
+        rig.run(0.5)
+        exposed |= on(version, replicas)
+    newest = api.get("policies/ranker/versions").json()[0]
+    assert len(exposed) == 1 and len(on(version + 1, replicas)) == 20
+    assert (newest["author"], newest["policy"]) == ("controller", {"target_ms": 100}) and symptom in newest["reason"]
+    assert [each["name"] for each in api.get("alerts").json()] == ["TidewiseRolledBack"]
+
+
+def test_a_sound_policy_widens_step_by_step_and_outlives_a_restart(api, rig, replicas):
+    version, seen = roll_out(api, {"target_ms": 120}), [set()]
+    for step in range(70):
+        rig.run(0.5)
+        if step == 14:
+            rig.start()
+        assert on(version, replicas) >= seen[-1]
+        seen.append(on(version, replicas))
+    assert {1, 2, 5, 10, 20} <= set(map(len, seen)) and api.get("policies/ranker/rollout").json()["state"] == "complete"
+
+
+def test_a_loss_that_was_allowed_passes(api, rig, replicas):
+    roll_out(api, {"knobs": {"depth": {"max": 400}}}, max_value_loss=0.1)
+    rig.run(6)
+    assert api.get("policies/ranker/rollout").json()["share"] == 0.1
+
+
+def test_a_policy_that_kills_its_canaries_is_rolled_back(api, rig, replicas):
+    version = roll_out(api, {"target_ms": 120})
+    for _ in range(24):
+        rig.run(0.5)
+        for replica in on(version, rig.replicas):
+            del rig.replicas[replica]
+    assert "stopped reporting" in api.get("policies/ranker/rollout").json()["harm"] and len(rig.replicas) == 18
+
+
+def test_with_no_traffic_or_under_the_pin_a_rollout_waits(api, rig, replicas):
+    roll_out(api, {"target_ms": 120})
+    api.put("pin", json={"pinned": True})
+    rig.run(8)
+    replicas[0].load.rate = 0
+    rig.run(1)
+    api.put("pin", json={"pinned": False})
+    rig.run(20)
+    assert api.get("policies/ranker/rollout").json()["share"] == 0.05
+
+
+@pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indirect=True)
+def test_a_rollout_on_top_of_another_keeps_the_settled_baseline(api, rig, replicas):
+    roll_out(api, {"target_ms": 120})
+    assert roll_out(api, {"target_ms": 130}) == 3
+    rig.start()
+    rig.run(6)
+    assert sorted(each.module.target_ms for each in replicas) == [100] * 19 + [130]
+    api.post("policies/ranker/rollback")
+    rig.run(1)
+    assert {each.module.target_ms for each in replicas} == {100} and api.get("alerts").json() == []
+
+
+def test_one_replica_cannot_have_a_canary(api, rig):
+    rig.add()
+    rig.run(1)
+    assert api.put("policies/ranker?rollout=true", json={}).status_code == 409
+
+
+@pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indirect=True)
+def test_a_holdout_measures_the_gain_over_the_default_tier(api, rig):
+    replicas, held = rig.add(4, load=Load(rate=25)), set()
+    api.put("policies/ranker", json={"holdout": {"share": 0.25, "round_s": 5}})
+    for _ in range(50):
+        rig.run(1)
+        held |= {each for each in replicas if each.link.rules.stamp.startswith("holdout")}
+    rig.start()
+    result = api.get("../panel/modules/ranker/holdout").json()
+    assert len(held) > 2 and result["rounds"] >= 8
+    assert (result["value"]["steered"], result["value"]["fixed"]) == pytest.approx((1, 0.95), abs=0.002)
+    assert (result["depth"]["depth"]["steered"], result["depth"]["depth"]["fixed"]) == pytest.approx((1, 0.8), abs=0.01)
+    p99 = result["p99_ms"]
+    assert p99["steered"] - p99["fixed"] > p99["margin"] > 0
+
+
+@pytest.mark.parametrize("rounds", [6, 40])
+def test_the_interval_covers_the_true_gain_95_times_in_100(rounds):
+    random, covered = np.random.default_rng(0), 0
+    for _ in range(500):
+        offered, tide = random.uniform(50, 150, rounds), random.uniform(0.5, 0.8, rounds)
+        arms = (np.c_[offered * (tide + more + random.normal(0, 0.05, rounds)), offered] for more in (0.1, 0))
+        found = gain(*arms, ratio)
+        covered += abs(found.steered - found.fixed - 0.1) < found.margin
+    assert 460 <= covered <= 490
