@@ -64,7 +64,7 @@ def test_a_scenario_gets_budgets_that_favour_the_dear_module(api, rig):
     )
     api.put("scenarios/feed", json={"target_ms": 150, "floor": 0.3, "calls": {"gateway": ["cheap", "dear"]}})
     rig.run(8)
-    cheap_ms, dear_ms = (each.module.lanes["feed"].budget_ms for each in (cheap, dear))
+    cheap_ms, dear_ms = (each.module.lanes["feed"].budget_of(each.module.name) for each in (cheap, dear))
     assert 3 * cheap_ms < dear_ms < 150 - cheap_ms and gateway.module.lanes["feed"].share.floor == 0.3
     view = api.get("../panel/scenarios/feed").json()
     assert [each["name"] for each in view["modules"]] == ["gateway", "cheap", "dear"]
@@ -72,7 +72,7 @@ def test_a_scenario_gets_budgets_that_favour_the_dear_module(api, rig):
     assert api.get("scenarios/feed/history").json()["points"][-1]["modules"]["dear"]["budget_ms"] > 50
     api.delete("scenarios/feed")
     rig.run(1)
-    assert dear.module.lanes["feed"].budget_ms is None and dear.module.lanes["feed"].target_ms == 100
+    assert dear.module.lanes["feed"].budget_of("dear") is None and dear.module.lanes["feed"].target_ms == 100
 
 
 def test_a_scenario_with_no_graph_reaches_the_replicas_that_have_met_it(api, rig):

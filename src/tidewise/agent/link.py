@@ -19,7 +19,6 @@ from tidewise.agent.gauge import Gauge
 from tidewise.agent.module import Module
 from tidewise.agent.steering import Orders, steer
 from tidewise.contracts.report import DIRECTIVE, REPORT, SYNC_PATH, Directive, Registration, Report, Rules, Suggestion
-from tidewise.control.chain import Budgets
 
 TIMEOUT_S = 2.0
 JITTER = 0.15
@@ -90,7 +89,7 @@ class Link:
             bounds=rules.bounds,
             knob_budgets={**suggested, **rules.knob_budgets},
             shares=rules.shares,
-            budgets={name: Budgets(*each) for name, each in suggestion.budgets.items() if name in rules.shares},
+            budgets={name: each for name, each in suggestion.budgets.items() if name in rules.shares},
             ceiling=suggestion.ceiling ** (1 - faded),
         )
 

@@ -4,7 +4,7 @@ Both ignore fields that they don't know, so either side may be upgraded first. T
 because a controller adds up some thousands a second.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Literal, Self, TypeVar
 
@@ -222,7 +222,7 @@ class Suggestion:
     """The most to spend, as a share of what the top tiers would cost. The agent turns it into a price."""
     knobs_ms: dict[str, Ms] = field(default_factory=dict)
     """Budgets for the grouped strategy."""
-    budgets: dict[str, tuple[Ms, Mapping[str, Amount]]] = field(default_factory=dict)
+    budgets: dict[str, chain.Budgets] = field(default_factory=dict)
     """Each scenario's deadline, and the budgets of its modules."""
 
 
