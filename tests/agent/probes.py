@@ -16,7 +16,9 @@ def cost_ms(agent, tier, knob="depth"):
 def start_shedding(agent):
     """Hold the agent where a long overload would bring it: requests worth under 5 are turned away."""
     module = agent._module
-    module.regulator.shedding, module.common.least_stake, module.next_step_ms = True, 5.0, float("inf")
+    module.regulator.shedding, module.next_step_ms = True, float("inf")
+    for lane in module.lanes.values():
+        lane.least_stake = 5.0
 
 
 def eventually(check, seconds=30):

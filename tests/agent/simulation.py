@@ -36,12 +36,13 @@ class Worker:
         self.knobs = [self.agent.knob(f"knob{n}", TIERS, GAINS) for n in range(knobs)]
         self.module = self.agent._module
         self.module.clock_ms = lambda: self.now_ms
+        self.module.cpu_clock_ms = lambda: 0.0
         self.now_ms, self.top_ms = 0.0, top_ms
 
-    def handle(self, arrived_ms, value, extra_ms=0.0):
+    def handle(self, arrived_ms, value, extra_ms=0.0, headers=None):
         """Returns the tiers served, or none if the request was shed."""
         self.now_ms = max(self.now_ms, arrived_ms)
-        request = self.module.begin(self.now_ms - arrived_ms, exclusive=True)
+        request = self.agent._door.arrive(headers or {}, self.now_ms - arrived_ms, exclusive=True)
         token, tiers = self.module.request.set(request), []
         self.now_ms += 0.15
         try:

@@ -134,6 +134,10 @@ def test_a_group_picks_its_own_curve(new_agent, tmp_path):
         ({"costs": [2, 1]}, "cheapest first"),
         ({"default": 3}, "default is 3"),
         ({"curves": "missing.json"}, "cannot read missing.json"),
+        ({"budget_ms": 0}, "budget_ms is 0"),
+        ({"percentile": 99}, "with budget_ms"),
+        ({"budget_ms": 5, "percentile": 0.99}, "percentile is 0.99"),
+        ({"within": "taken"}, "expected another knob"),
         ({"name": "taken"}, "exists already"),
     ],
 )
@@ -153,8 +157,23 @@ def test_a_knob_is_checked_when_declared(new_agent, arguments, message):
         {"shed": 3},
         {"exempt": ["x"]},
         {"explore": 0.1},
+        {"trust": "no"},
+        {"scenarios": ["ads"]},
     ],
 )
 def test_an_agent_is_checked_when_made(arguments):
     with pytest.raises(ValueError, match=f"{next(iter(arguments))} is"):
         Agent("ranker", **{"target_ms": 100, **arguments})
+
+
+@pytest.mark.parametrize(
+    ("scenarios", "message"),
+    [
+        ({"ads": {"floor": 0.7}, "feed": {"floor": 0.4}}, "add up to 1.1, .*'ads' 0.7, 'feed' 0.4"),
+        ({"ads": {"weight": 0}}, "scenarios.ads.weight is 0"),
+        ({"ads": {"flor": 0.1}}, "scenarios.ads.flor is not a known field"),
+    ],
+)
+def test_a_bad_scenario_is_named(scenarios, message):
+    with pytest.raises(ValueError, match=message):
+        Agent("ranker", 100, scenarios=scenarios)

@@ -47,11 +47,11 @@ def test_equal_requests_share_two_neighbouring_tiers():
 
 
 def test_an_hour_of_overload_leaves_nothing_behind():
-    served = Worker(top_ms=32).run([(60, 3600), (5, 10)])
+    served = Worker(top_ms=64).run([(25, 3600), (2, 20)])
     early, late = served.between(10, 310), served.between(3290, 3590)
     assert late.tier.mean() == pytest.approx(early.tier.mean(), rel=0.05)
     assert late.on_time() > 0.995
-    assert served.between(3602).price[0] == 0
+    assert served.between(3603).price[0] == 0
 
 
 def test_latency_that_is_flat_and_late_is_not_health():

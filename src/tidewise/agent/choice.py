@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tidewise.agent import tracing
 from tidewise.agent.itinerary import MAX_SPANS
+from tidewise.agent.knob_stage import KnobStage
 from tidewise.agent.observer import LONGEST_SAMPLE
 from tidewise.agent.pick import ALONE, Pick
 from tidewise.agent.request import Request, Shed
@@ -143,7 +144,9 @@ class Choice(Pick, Generic[Tier]):
             self.rest, price, left_ms = ALONE, lane.price, lane.deadline_ms - backlog_ms
         else:
             lane, inside_ms, deadline_ms = request.lane, self.began_ms - request.started_ms, request.deadline_ms
-            self.rest = rest = lane.itinerary.visit(request, ledger, module.steps)
+            self._stage = stage = lane.stages.get(ledger) or lane.stages.setdefault(ledger, KnobStage(ledger))
+            stage.note(worth, self.size)
+            self.rest = rest = lane.itinerary.visit(request, stage, module.steps)
             ledger.tail_ms, cut_ms = rest.tail_ms, lane.deadline_ms - deadline_ms
             hurried = cut_ms > 0 or request.outside_ms > 0 or rest.outside or ledger.remote
             left_ms = deadline_ms - backlog_ms - request.queued_ms - inside_ms - rest.tail_ms
@@ -219,7 +222,7 @@ class Choice(Pick, Generic[Tier]):
             if ledger.remote:
                 request.outside_ms += wall_ms
             if len(request.spans) < MAX_SPANS:
-                request.spans.append((self.began_ms, now_ms, ledger, self.rest))
+                request.spans.append((self.began_ms, now_ms, self._stage, self.rest))
             waited_ms = now_ms - request.started_ms - request.spent_ms
         if raised is None:
             longest_ms = LONGEST_SAMPLE * module.pace_ms

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from itertools import accumulate
 
 from tidewise.agent.itinerary import Stage
+from tidewise.agent.knob_stage import KnobStage
 from tidewise.agent.ledger import Ledger
 from tidewise.agent.request import Request
 from tidewise.agent.valuer import Valuer
@@ -54,7 +55,7 @@ class Coupling:
         """A later stage's frontier, if this knob serves `tier`."""
         limits = [(each, each._counts[tier]) for each in self.followers]
         for each, count in limits:
-            if each._ledger is stage:
-                return each._ledger.frontier(count)
+            if isinstance(stage, KnobStage) and stage.ledger is each._ledger:
+                return stage.frontier(count)
             limits += [(lower, lower._counts[count - 1]) for lower in each.followers]
         return stage.frontier()

@@ -8,7 +8,8 @@ from functools import partial
 from tidewise.agent import wire
 from tidewise.agent.callee import Callee
 from tidewise.agent.itinerary import Itinerary, covered_ms
-from tidewise.agent.ledger import BIDS
+from tidewise.agent.knob_stage import KnobStage
+from tidewise.agent.ledger import BIDS, Ledger
 from tidewise.agent.request import Request
 from tidewise.contracts.scenario import MAX_MODULES, Share
 from tidewise.control.chain import Budgets, Tally, Trim
@@ -52,6 +53,7 @@ class Lane:
         self.stakes: deque[float] = deque(maxlen=BIDS)
         self.limits_ms: deque[float] = deque(maxlen=LIMITS)  # the deadlines that trusted callers gave
         self.itinerary = Itinerary()
+        self.stages: dict[Ledger, KnobStage] = {}
         self.callees: dict[str, Callee] = {}
         self.totals = Totals()
         self._usual_value = 0.0

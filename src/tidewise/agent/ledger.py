@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
 from itertools import islice
@@ -16,7 +15,6 @@ from tidewise.control.costs import RUN, Costs
 from tidewise.control.demand import Curve
 from tidewise.control.groups import Group, Groups
 from tidewise.control.health import Health
-from tidewise.control.stages import Frontier
 from tidewise.control.waits import Waits
 
 BIDS = 256  # enough to place a price within a few percent of spending, and to sort in under a millisecond
@@ -67,7 +65,6 @@ class Ledger:
         self.failed = self.retries = 0
         self.spent_ms = self.full_ms = 0.0  # what blocks took, and would have taken at the top tier
         self._usual: tuple[int, float, float, Curve] = (-BIDS, 1.0, 1.0, self._free)
-        self._frontier: Frontier | None = None
 
     def _copy_costs(self) -> None:
         learned_ms = self.learned.ms if self.learned else ()
@@ -96,10 +93,9 @@ class Ledger:
             learned.publish()
             self.risk = learned.risk * caution
             self._copy_costs()
-        self._frontier = None
 
     def _check_open(self, learned: Costs, now_ms: float, pace_ms: float) -> float:
-        """A dependency that has slowed shows in its open blocks long before they come back. Returns a factor of caution."""
+        """A slowdown shows in the open blocks long before they come back. Returns a factor of caution."""
         unanswered = (
             block
             for block in tuple(self.open)
@@ -146,19 +142,6 @@ class Ledger:
             self._usual = count, worth, size, [worth * sum(gains) / len(shapes) for gains in zip(*shapes, strict=True)]
         return self._usual[1:]
 
-    def range_ms(self) -> tuple[float, float]:
-        size = self.usual()[1]
-        return size * self.risk * self.time_ms[self.low], size * self.risk * self.time_ms[self._top(size) - 1]
-
-    def frontier(self, top: int | None = None) -> Frontier:
-        """For a typical request, which may choose from the first `top` tiers."""
-        if top is None:
-            frontier = self._frontier = self._frontier or self.frontier(len(self.labels))
-            return frontier
-        _, size, values = self.usual()
-        tiers = range(min(self.low, top - 1), min(top, self._top(size)))
-        return Frontier((size * self.risk * self.time_ms[tier], values[tier]) for tier in tiers)
-
-    def _top(self, size: float) -> int:
-        within_budget = bisect_right(self.time_ms, self.budget.budget_ms / size) if self.budget else self.high
-        return max(self.low + 1, min(self.high, self.health.allowed, within_budget))
+    def usual_gains(self) -> Curve:
+        worth, _, values = self.usual()
+        return [value / worth for value in values] if worth else values

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tidewise.agent.itinerary import Rest
+from tidewise.agent.knob_stage import KnobStage
 from tidewise.agent.request import Request
 from tidewise.control.deadline import cap_ms
 from tidewise.control.demand import Curve, best_tier
@@ -31,10 +32,11 @@ Bid = tuple[float, Curve, float]
 
 
 class Pick:
-    __slots__ = ("_knob", "_others", "_probe", "_request", "began_ms", "rest", "size")
+    __slots__ = ("_knob", "_others", "_probe", "_request", "_stage", "began_ms", "rest", "size")
 
     _knob: Knob[Any]
     _request: Request | None
+    _stage: KnobStage  # within a request
     _others: int  # blocks that were open when this one began
     _probe: tuple[float, bool] | None  # the time within which it passes, and whether it is of the tier wanted
     began_ms: float
@@ -91,14 +93,14 @@ class Pick:
                 ledger.retries += 1
                 if ledger.retries <= len(ledger.labels):
                     return wanted  # its one sample may have been a cold cache
-            in_doubt = learned.in_doubt(allowed)
+            in_doubt = learned.in_doubt(allowed, ledger.remote)
         return allowed if ledger.health.probe_due(self.began_ms, in_doubt) else 0
 
     def _share_time(self, highest: int, gains: Curve, most_ms: float) -> int:
         """Go no higher than where the later stages would earn more with the time."""
         knob, ledger, rest = self._knob, self._knob._ledger, self.rest
         # The other stages' values are a typical request's, so this one's are brought to that scale.
-        worth, most_ms = ledger.usual()[0], max(most_ms, rest.beside_ms + rest.least_ms)
+        worth, most_ms = self._stage.worth, max(most_ms, rest.beside_ms + rest.least_ms)
         coupling = knob._coupling if knob._coupling and knob._coupling.followers else None
         best, most = 0, float("-inf")
         for tier in range(highest + 1):

@@ -80,14 +80,14 @@ class Valuer:
 
     def guess(self, worth: float | None, group: Any) -> tuple[float, Curve, float]:
         """The (worth, gains, size) that a request will bid here, from what it told an earlier knob."""
-        usual_worth, size, values = self._ledger.usual()
+        usual_worth, size, _ = self._ledger.usual()
         if group is not None and self._groups:
             with suppress(LookupError, TypeError, ValueError, OverflowError):
                 own_worth, gains, own_size = self._groups[group_key(self._by, group)]
                 return own_worth if worth is None else worth, gains, own_size * self._ledger.mean_size
         if not self._ledger.bids:
             return self._typical if worth is None else worth, self._gains, size
-        return usual_worth if worth is None else worth, _factored(list(values))[1], size
+        return usual_worth if worth is None else worth, self._ledger.usual_gains(), size
 
     def alike(self, size: float) -> tuple[float, Curve, float]:
         """The bid of a strategy that is blind to value, and perhaps to size."""

@@ -40,7 +40,7 @@ class Budget:
             return count, group
         if count and not self._over:  # take the next tier just often enough to bring the mean up to the budget
             record.credit += (most_ms - times_ms[count - 1]) / (times_ms[count] - times_ms[count - 1])
-        elif count and self._over and 0 < self._costs.samples[count] <= WARM_UP:  # it may only have been cold
+        elif count and self._over and self._costs.in_doubt(count, changeable=True):
             record.credit += self._over / 4
         if record.credit >= 1:
             record.credit -= 1

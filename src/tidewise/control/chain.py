@@ -13,7 +13,7 @@ from graphlib import TopologicalSorter
 from itertools import pairwise
 from typing import NamedTuple
 
-from tidewise.control.deadline import HANDLING_MS
+from tidewise.control.deadline import HANDLING_MS, MARGIN
 from tidewise.control.regulator import SETPOINT
 from tidewise.control.stages import NOTHING, Frontier, in_parallel, in_series, split
 
@@ -24,7 +24,8 @@ AHEAD_S = 10.0  # how far to look ahead: twice the usual lag of metrics
 SMOOTHING_S = 2.0
 SURE = 50  # requests; a period with fewer moves things less
 MOST_USE = 0.97  # of a core; the queue grows without bound towards 1
-MIXES = 4  # requests can be spread over two tiers, which fills in the frontier between them
+MIXES = 4
+FAILING = 0.5  # fewer failures than this may be some replicas' own, and take no time from the others
 LATE_GAIN = 0.05  # e times too many late requests take this share off the deadline
 HELD_BACK = 0.995  # below this share of their full value, requests could use more time
 TRIM_GAIN, MOST_TRIM_STEP = 0.6, 0.15  # per target of time, and per request
@@ -132,6 +133,7 @@ class Chain:
         self._errors_ms[name] = usual_ms + (error_ms - usual_ms) * weight
         last = self._readings.get(name, reading)
         self._readings[name] = reading._replace(
+            failed=last.failed + (reading.failed - last.failed) * weight,
             work_ms=last.work_ms + (reading.work_ms - last.work_ms) * weight,
             utilisation=last.utilisation + (reading.utilisation - last.utilisation) * weight,
         )
@@ -172,20 +174,22 @@ class Chain:
         """The budget that a module needs for each value, with room for its queue at the load expected."""
         reading = self._readings[name]
         points = reading.frontier.points
-        mixed = [
-            (ms + (next_ms - ms) * part / MIXES, value + (next_value - value) * part / MIXES)
-            for (ms, value), (next_ms, next_value) in pairwise(points)
-            for part in range(MIXES)
+        # Where the CPU cannot give all requests a tier, some can have it. They need that tier's whole time.
+        mixes = [(points[0][0], *points[0])] + [
+            (high_ms, low_ms + (high_ms - low_ms) * part / MIXES, low + (high - low) * part / MIXES)
+            for (low_ms, low), (high_ms, high) in pairwise(points)
+            for part in range(1, MIXES + 1)
         ]
         use_per_ms = growth * reading.utilisation / (reading.work_ms + HANDLING_MS)
+        working = min(1.0, (1 - reading.failed) / (1 - FAILING))
         needs: list[tuple[float, float]] = []
-        for ms, value in [*mixed, points[-1]]:
-            use = use_per_ms * (ms + HANDLING_MS)
+        for longest_ms, mean_ms, value in mixes:
+            use = use_per_ms * (mean_ms + HANDLING_MS)
             if needs and use > MOST_USE:
                 break
             # An agent holds its queue at a share of its budget, and keeps the rest for the queue's noise.
-            wait_ms = max(_wait_ms(ms, use) + self._errors_ms[name], HANDLING_MS)
-            needs.append((max(ms + wait_ms, wait_ms / SETPOINT), value * (1 - reading.failed)))
+            wait_ms = max(_wait_ms(mean_ms, use) + self._errors_ms[name], HANDLING_MS)
+            needs.append((max(longest_ms + wait_ms, wait_ms / SETPOINT) / (1 - 2 * MARGIN), value * working))
         return Frontier(needs)
 
 

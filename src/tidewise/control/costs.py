@@ -90,10 +90,13 @@ class Costs:
     def surprising(self, tier: int, cost_ms: float) -> bool:
         return self.known and cost_ms > self.ms[tier] * math.exp(self.far)
 
-    def in_doubt(self, tier: int) -> bool:
-        """Might this tier be faster than it seems, in a way that serving the one below would not show?"""
+    def in_doubt(self, tier: int, changeable: bool) -> bool:
+        """Might this tier be faster than it seems, in a way that serving the one below would not show?
+
+        `changeable` says that one tier can slow or mend by itself, as with an outside service.
+        """
         steep = self.ms[tier] / self.ms[tier - 1] > STEEP * self._prior_ms[tier] / self._prior_ms[tier - 1]
-        unproven = (steep and self.samples[tier] <= WARM_UP) or not any(self.samples[tier:])
+        unproven = (steep and (changeable or self.samples[tier] <= WARM_UP)) or not any(self.samples[tier:])
         return unproven or self.parted or self.trivial(tier - 1)
 
     def trivial(self, tier: int) -> bool:

@@ -4,7 +4,7 @@ FAILURE_WEIGHT = 0.1
 HEALTHY = 0.01
 PATIENCE, MOST_PATIENCE = 32, 256  # refusals between probes: at the most, under half a percent of requests
 SELDOM = 1 / 8  # what a refusal counts for when there is no reason to think the tier any faster
-MOST_WAIT_MS, LEAST_REFUSALS = 10_000.0, 32  # a quiet service probes by the clock
+MOST_WAIT_MS, LEAST_REFUSALS = 30_000.0, 32  # a quiet service probes by the clock
 
 
 class Health:

@@ -27,7 +27,7 @@ class Terms(NamedTuple):
 
 
 class Credit:
-    """What a scenario is owed of its floor. Terms rest on a sample of bids; this holds them to what was really spent."""
+    """What a scenario is owed of its floor. Terms rest on a sample of bids, and this on what was spent."""
 
     def __init__(self) -> None:
         self._ms = 0.0
