@@ -4,6 +4,7 @@ import duckdb
 import numpy as np
 
 from tidewise.demo import journey, surge
+from tidewise.serve.pipeline import Pipeline
 
 
 def test_nothing_of_the_later_weeks_reaches_training(shop, tmp_path):
@@ -31,3 +32,31 @@ def test_the_demo_from_end_to_end(tidewise, shop, bundle, tmp_path, monkeypatch,
     assert status == 0 and out.count("Fixed ") == 4 and "than the best fixed tiers" in out
     page = in_chromium(tmp_path / "report.html")
     assert all(f'aria-label="{name}"' in page for name in ("Traffic", "Tiers", "Price", "Latency", "Revenue"))
+
+
+def own_log(shop, path, rows="true"):
+    duckdb.sql(f"""
+        select 'u' || household_id as "User", product_id as item, transaction_timestamp as time, sales_value as value,
+            product_category as category
+        from '{shop}/transactions.parquet' join '{shop}/products.parquet' using (product_id) where {rows} order by all
+    """).write_csv(str(path), sep=";")
+    return path
+
+
+def test_a_users_own_log_takes_the_place_of_the_data(tidewise, shop, tmp_path, monkeypatch):
+    for name, value in {"CALM_S": 0.3, "SURGE_S": 0.3, "CALIBRATION_REQUESTS": 10, "CALM_LOAD": 0.1}.items():
+        monkeypatch.setattr(surge, name, value)
+    monkeypatch.setattr(surge, "rivals", lambda manifest: [manifest.lowest])
+    status, out, _ = tidewise("demo", "--out", tmp_path, "--data", own_log(shop, tmp_path / "mine.csv"))
+    (folder,) = tmp_path.glob("mine-*")
+    assert status == 0 and "than the best fixed tiers" in out
+    assert "The data is mine.csv." in (folder / "report.html").read_text()
+    ((user,),) = duckdb.sql(f"select id from '{folder}/users.parquet' where name = 'u1'").fetchall()
+    pipeline = Pipeline(folder / "bundle")
+    assert len(set(range(1008, 1016)) & set(pipeline.rank(user, pipeline.manifest.top))) >= 7
+
+
+def test_a_log_with_no_span_of_time_is_refused(tidewise, shop, tmp_path):
+    log = own_log(shop, tmp_path / "mine.csv", "week < 31")
+    status, _, error = tidewise("demo", "--out", tmp_path / "out", "--data", log)
+    assert status == 2 and "3 different times" in error and not (tmp_path / "out").exists()

@@ -13,6 +13,9 @@ REDRAW_S = 0.2
 
 def demo(
     out: Annotated[Path, Option(help="Where the models are kept and the report is written.")] = Path("tidewise-demo"),
+    log: Annotated[
+        Path | None, Option("--data", help="Your own log, in place of the demo's: columns user, item, time and value.")
+    ] = None,
 ) -> None:
     """Train a recommender on real purchases, and ride a 10x surge with it."""
     with needing("demo"):
@@ -21,7 +24,12 @@ def demo(
         from tidewise.lab.run import Run
         from tidewise.lab.schedule import from_steps
 
-        data = journey.data_folder()
+        if log:
+            from tidewise.demo.own import prepared
+
+            data = out = prepared(log, out)
+        else:
+            data = journey.data_folder()
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no service is left behind
     bundle, report = out / "bundle", out / "report.html"
@@ -30,7 +38,7 @@ def demo(
         if bundle.exists():
             notes.print(f"Using the models in {bundle}; delete it to train again")
         else:
-            status("Reading Complete Journey", 0)
+            status("Reading the purchases", 0)
             with needing("demo"):
                 from tidewise.train.ranking import train_bundle
             train_bundle(*journey.earlier_weeks(data), bundle, status)
@@ -50,7 +58,7 @@ def demo(
                 status(stage, planned_s[sent] / planned_s[-1], surge.latest(run, sent))
 
             outcomes.append(surge.ride(bundle, tiers, baskets, planned_s, advance))
-    story.write_story(report, steps, outcomes)
+    story.write_story(report, steps, outcomes, log.name if log else journey.CREDIT)
     show(story.closing_table(outcomes))
     say(story.verdict(outcomes))
     say(f"Report: {report}")

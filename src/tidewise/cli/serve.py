@@ -1,34 +1,49 @@
 import gc
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tidewise.cli.terminal import needing, notes
+from tidewise._errors import InputError
+from tidewise.cli.terminal import needing, notes, printable
 
 BACKLOG = 4096
 
 
 def serve(
-    bundle: Annotated[Path, Argument(metavar="DIR", help="A bundle, such as tidewise-demo/bundle.")],
+    bundle: Annotated[Path, Argument(metavar="DIR", help="A model from tidewise train, or the demo's bundle.")],
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
     target_ms: Annotated[float, Option(help="The latency to hold.")] = 100.0,
-    fixed: Annotated[str | None, Option(help="Serve DEPTH,FINE,MODEL to all, with no agent.")] = None,
+    fixed: Annotated[
+        str | None, Option(help="The demo's bundle: serve DEPTH,FINE,MODEL to all, with no agent.")
+    ] = None,
+    float32: Annotated[bool, Option("--float32", help="A trained model: do not use its int8 graph.")] = False,
 ) -> None:
-    """Serve recommendations at GET /rank?user=ID."""
+    """Serve a trained model at POST /score, or the demo's recommender at GET /rank?user=ID."""
     with needing("serve"):
         import uvicorn
 
-        from tidewise.serve.pipeline import Pipeline
-        from tidewise.serve.service import fixed_service, parse_tiers, priced_service
+        from tidewise.contracts.model import holds_a_model
 
-    pipeline = Pipeline(bundle)
-    app = (
-        fixed_service(pipeline, parse_tiers(fixed, pipeline.manifest)) if fixed else priced_service(pipeline, target_ms)
-    )
+        if holds_a_model(bundle):
+            from tidewise.serve.current import Current
+            from tidewise.serve.scoring import scoring_service
+
+            if fixed or not target_ms > 0:
+                raise InputError("a trained model takes no --fixed, and needs a --target-ms above 0")
+            current = Current(bundle, float32, lambda text: notes.print(printable(text)))
+            app: Any = scoring_service(current, target_ms)
+            route = "/score"
+        else:
+            from tidewise.serve.pipeline import Pipeline
+            from tidewise.serve.service import fixed_service, parse_tiers, priced_service
+
+            pipeline, route = Pipeline(bundle), "/rank?user=1"
+            tiers = parse_tiers(fixed, pipeline.manifest) if fixed else None
+            app = fixed_service(pipeline, tiers) if tiers else priced_service(pipeline, target_ms)
     config = uvicorn.Config(app, host, port, log_level="warning", backlog=BACKLOG)
     config.load()
     gc.freeze()  # a full collection of what start-up loaded would take much of a latency target
-    notes.print(f"Serving http://{host}:{port}/rank?user=1")
+    notes.print(f"Serving http://{host}:{port}{route}")
     uvicorn.Server(config).run()

@@ -1,23 +1,20 @@
 """The bundle: a folder with everything that the ranking service loads. Nothing in it is pickled."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, PositiveInt
 
 from tidewise._errors import InputError
-from tidewise.contracts.stored import read_json
+from tidewise.contracts.stored import Name, digest, read_json
 
 MANIFEST = "manifest.json"
 ARRAYS = "arrays.safetensors"
 COARSE = "coarse"
 MAX_MANIFEST_BYTES = 2**20
-
-Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
 class Tiers(NamedTuple):
@@ -55,10 +52,10 @@ class Manifest(BaseModel, frozen=True):
     def load(cls, folder: Path) -> Self:
         """Refuses a bundle with a file that is missing or has changed."""
         if not (folder / MANIFEST).is_file():
-            raise InputError(f"{folder} is not a bundle: it has no {MANIFEST}. `tidewise demo` trains one")
+            raise InputError(f"{folder} is not a bundle: it has no {MANIFEST}. `tidewise train` makes one")
         manifest = read_json(cls, folder / MANIFEST, MAX_MANIFEST_BYTES)
         for name in (ARRAYS, *map(model_file, (COARSE, *manifest.model)), *map(curves_file, Tiers._fields)):
-            if not (folder / name).is_file() or _digest(folder / name) != manifest.files.get(name):
+            if not (folder / name).is_file() or digest(folder / name) != manifest.files.get(name):
                 raise InputError(f"{folder / name} is missing or damaged; copy the bundle again, or train it again")
         return manifest
 
@@ -79,11 +76,6 @@ def writing_bundle(folder: Path, manifest: Manifest) -> Iterator[Path]:
         draft = Path(scratch, "bundle")
         draft.mkdir()
         yield draft
-        files = {file.name: _digest(file) for file in sorted(draft.iterdir())}
+        files = {file.name: digest(file) for file in sorted(draft.iterdir())}
         (draft / MANIFEST).write_text(manifest.model_copy(update={"files": files}).model_dump_json(indent=2))
         draft.rename(folder)
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

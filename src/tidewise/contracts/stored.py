@@ -1,16 +1,19 @@
 """Reading and writing stored files: whole or not at all, with errors that name the file."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from tidewise._errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
+Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+"""Of a file, and never a path that leads elsewhere."""
 
 
 def read_json(model: type[Model], path: Path, max_bytes: int) -> Model:
@@ -44,3 +47,17 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, would survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -12,6 +12,7 @@ from tidewise.tables.table import database
 
 LAST_TRAINING_WEEK = 43
 PRODUCTS = 20_000
+CREDIT = "Complete Journey, by 84.51°"
 
 
 @dataclass(frozen=True)

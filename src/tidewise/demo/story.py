@@ -41,7 +41,7 @@ def verdict(outcomes: Sequence[Outcome]) -> str:
     )
 
 
-def write_story(path: Path, steps: Sequence[Step], outcomes: Sequence[Outcome]) -> None:
+def write_story(path: Path, steps: Sequence[Step], outcomes: Sequence[Outcome], source: str) -> None:
     ours, run = outcomes[0], outcomes[0].run
     on_time = {each.name: each.run.per_second(each.run.on_time(TARGET_MS)) for each in outcomes}
     tiers = {
@@ -94,6 +94,6 @@ def write_story(path: Path, steps: Sequence[Step], outcomes: Sequence[Outcome]) 
     summary = (
         f"{len(run.status):,} real baskets from weeks that training never saw, against one serving process: "
         f"{steps[0][0]:g} a second, then {steps[1][0]:g}, then {steps[2][0]:g} again. "
-        "The data is Complete Journey, by 84.51°."
+        f"The data is {source}."
     )
     write_report(path, f"Riding a {SURGE}x surge", summary, sections)

@@ -59,7 +59,7 @@ def _as_number(table: Table, column: str) -> str:
     mark = _decimal_mark(table, column)
     text = _unspaced(name)
     plain = f"replace(replace({text}, '{_other(mark)}', ''), ',', '.')"
-    return f"case when regexp_full_match({text}, '{_pattern(mark)}') then try_cast({plain} as double) end"
+    return f"case when regexp_full_match({text}, '{number_pattern(mark)}') then try_cast({plain} as double) end"
 
 
 def _decimal_mark(table: Table, column: str) -> str:
@@ -83,14 +83,14 @@ def _decimal_mark(table: Table, column: str) -> str:
 def _shown_mark(table: Table, column: str) -> str | None:
     """The mark that most of the cells which can be read only one way use."""
     text = _unspaced(table.sql(column))
-    comma, point = (f"regexp_full_match({text}, '{_pattern(mark)}')" for mark in ",.")
+    comma, point = (f"regexp_full_match({text}, '{number_pattern(mark)}')" for mark in ",.")
     lead = table.scalar(f"select sum({comma}::int - {point}::int) from t")
     if not lead:
         lead = table.scalar(f"select {comma}::int - {point}::int from t where {comma} <> {point} limit 1")
     return None if not lead else "," if lead > 0 else "."
 
 
-def _pattern(mark: str) -> str:
+def number_pattern(mark: str) -> str:
     return rf"[-+]?([1-9]\d{{0,2}}([{_other(mark)}]\d{{3}})+|\d*)([{mark}]\d*)?([eE][-+]?\d+)?"
 
 

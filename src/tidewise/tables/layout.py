@@ -25,7 +25,7 @@ Wanted = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True)
 class Layout:
-    kind: Literal["csv", "json", "parquet"]
+    kind: Literal["csv", "json", "parquet", "libsvm"]
     names: Sequence[str]
     separator: str = ""
     header_line: int = 0
@@ -55,9 +55,13 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
-def text_layout(path: Path, wanted: Wanted) -> Layout:
+def first_lines(path: Path) -> list[str]:
     with open_text(path) as file:
-        lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), HEAD_LINES))
+        return list(islice(iter(lambda: file.readline(MAX_LINE), ""), HEAD_LINES))
+
+
+def text_layout(path: Path, wanted: Wanted, lines: Sequence[str] | None = None) -> Layout:
+    lines = first_lines(path) if lines is None else lines
     if any(len(line) == MAX_LINE for line in lines):
         raise InputError(f"{path} has a line past the limit of {MAX_LINE:,} characters")
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]

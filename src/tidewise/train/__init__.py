@@ -1,1 +1,20 @@
-"""Training for the ranking service's models."""
+"""Training. The names here are public, and each loads on first use: `Table` needs neither PyTorch nor Ray."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tidewise.train.embedding import Embedding
+    from tidewise.train.launching import launch
+    from tidewise.train.server import ParameterServer
+    from tidewise.train.table import Table
+
+__all__ = ["Embedding", "ParameterServer", "Table", "launch"]
+
+_HOMES = {"Embedding": "embedding", "ParameterServer": "server", "Table": "table", "launch": "launching"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tidewise.train' has no attribute {name!r}")
+    return getattr(import_module(f"tidewise.train.{_HOMES[name]}"), name)

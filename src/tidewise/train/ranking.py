@@ -1,7 +1,9 @@
 """From purchases to a bundle for the ranking service."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from safetensors.numpy import save
@@ -11,7 +13,7 @@ from tidewise.contracts.bundle import ARRAYS, Manifest, Tiers, curves_file, mode
 from tidewise.contracts.curves import Curve, Curves, Feature
 from tidewise.features.funnel import Funnel
 from tidewise.features.history import Array, Catalogue, History, Purchases
-from tidewise.train.dssm import BATCH, Dssm
+from tidewise.train.dssm import Dssm
 from tidewise.train.expected import expected_revenue
 from tidewise.train.rankers import SHAPES, Ranker, examples
 
@@ -20,8 +22,7 @@ FINE = (25, 50, 100, 200, 400, 800)
 MODELS = ("small", "large")
 SHOWN = 10
 LABEL_WEEKS = 6
-EPOCHS, CATCH_UP_EPOCHS = 4.0, 1.0
-LEAST_STEPS = 50
+EPOCHS, CATCH_UP_EPOCHS = 3, 1
 
 Progress = Callable[[str, float], None]
 """Gets the stage under way and how much of it is done."""
@@ -35,18 +36,19 @@ def train_bundle(purchases: Purchases, catalogue: Catalogue, folder: Path, progr
         raise InputError(f"the purchases span {LABEL_WEEKS} weeks or fewer; training needs more")
     manifest = Manifest(depth=DEPTHS, fine=FINE, model=MODELS, shown=SHOWN, last_week=last_week)
     users = len(catalogue.user_ids)
-    towers = Dssm(users, catalogue.kinds, catalogue.categories, seed)
 
-    def funnel_of(seen: Purchases, epochs: float, stage: str) -> Funnel:
-        steps = max(LEAST_STEPS, int(epochs * len(seen.users) / BATCH))
-        towers.fit(seen, steps, lambda step: progress(stage, step / steps))
-        return Funnel(*towers.vectors(), History.of(seen, users, catalogue.kinds, catalogue.categories))
+    def history_of(seen: Purchases) -> History:
+        return History.of(seen, users, catalogue.kinds, catalogue.categories)
 
-    earlier = funnel_of(purchases.where(~labelled), EPOCHS, "Training retrieval")
+    with TemporaryDirectory() as scratch:
+        towers, seen = Dssm(catalogue, Path(scratch), seed), purchases.where(~labelled)
+        earlier = Funnel(*towers.learn(seen, EPOCHS, partial(progress, "Training retrieval")), history_of(seen))
+        catching_up = partial(progress, "Bringing retrieval up to date")
+        user_vectors, item_vectors = towers.learn(purchases, CATCH_UP_EPOCHS, catching_up)
     progress("Training the rankers", 0)
     data = examples(earlier, purchases.where(labelled), users, DEPTHS[-1], seed)
     rankers = {name: Ranker(shape, data, seed) for name, shape in SHAPES.items()}
-    funnel = funnel_of(purchases, CATCH_UP_EPOCHS, "Bringing retrieval up to date")
+    funnel = Funnel(user_vectors, item_vectors, history_of(purchases))
 
     # Each knob's curve is taken with the others at their top.
     ladder = [manifest.top._replace(**{knob: tier}) for knob in Tiers._fields for tier in getattr(manifest, knob)]
@@ -56,7 +58,6 @@ def train_bundle(purchases: Purchases, catalogue: Catalogue, folder: Path, progr
         progress("Working out each user's curves", user / users)
 
     with writing_bundle(folder, manifest) as draft:
-        user_vectors, item_vectors = towers.vectors()
         arrays: dict[str, Array] = {
             "user_ids": catalogue.user_ids.astype(np.int64),
             "item_ids": catalogue.item_ids.astype(np.int64),

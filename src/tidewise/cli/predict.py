@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tidewise.cli.terminal import keep_inputs, needing, notes, printable, progress
+
+
+def predict(
+    model: Annotated[Path, Argument(metavar="DIR", help="A model from tidewise train.")],
+    data: Annotated[Path, Argument(help="CSV, Parquet, JSON Lines or libsvm, or a folder of them.")],
+    out: Annotated[Path, Option(help="The CSV file to write: a column score, in the input's order.")],
+    tower: Annotated[str | None, Option(help="dssm: write the vectors of the user or the item tower.")] = None,
+    float32: Annotated[bool, Option("--float32", help="Do not use the model's int8 graph.")] = False,
+) -> None:
+    """Score every row of a log with a trained model."""
+    with needing("serve"):
+        from tidewise.contracts.bundle import MANIFEST
+        from tidewise.contracts.model import Bundle
+        from tidewise.features.scorer import Scorer
+        from tidewise.serve.predicting import predict_log
+        from tidewise.tables.log import Log
+
+    bundle = Bundle.load(model)
+    keep_inputs(out, *Log(data, ()).files(), model / MANIFEST, *(model / file.name for file in bundle.files()))
+    with progress() as bar:
+        task = bar.add_task("Scoring", total=1)
+        scorer = Scorer(model, bundle, float32)
+        count = predict_log(scorer, data, out, tower, lambda done: bar.update(task, completed=done, refresh=True))
+    notes.print(printable(f"Wrote {count:,} rows to {out}"))

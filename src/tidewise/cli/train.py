@@ -1,0 +1,152 @@
+import json
+import math
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event
+from typing import Annotated, Any
+
+from rich.progress import Progress
+from typer import Argument, Option
+
+from tidewise._errors import InputError
+from tidewise.cli.terminal import needing, notes, printable, progress, say, show
+
+REDRAW_S, LINE_S = 0.2, 5.0
+DATA, LEARNING, SCALE = "Data", "Learning", "More than one process"
+
+
+def _option(panel: str, text: str, *names: str, **limits: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, **limits)
+
+
+def train(
+    model: Annotated[str, Argument(help="lr, fm, deepfm, dcn, dssm, or FILE.py:CLASS for your own.")],
+    data: Annotated[Path, Argument(help="CSV, Parquet, JSON Lines or libsvm; a folder of them; or - with --follow.")],
+    out: Annotated[Path, Option(help="The folder for the model, its checkpoints and its report.")],
+    label: Annotated[str | None, _option(DATA, "The column to predict, unless it is label, click or y.")] = None,
+    positive: Annotated[str | None, _option(DATA, "The label to score, unless it is the one that sorts last.")] = None,
+    user: Annotated[str | None, _option(DATA, "dssm: the column of users or queries.")] = None,
+    item: Annotated[str | None, _option(DATA, "dssm: the column of items.")] = None,
+    spec: Annotated[Path | None, _option(DATA, "The features: an edited copy of a model's spec.json.")] = None,
+    validation: Annotated[Path | None, _option(DATA, "Rows to judge by, in place of held-out ones.")] = None,
+    holdout: Annotated[float, _option(DATA, "The share of rows held out.", min=0, max=0.5)] = 0.1,
+    epochs: Annotated[int | None, _option(LEARNING, "At most so many passes. 0 only writes the spec.", min=0)] = None,
+    settings: Annotated[
+        list[str] | None, _option(LEARNING, "NAME=VALUE, such as dim=32. May be repeated.", "--set")
+    ] = None,
+    teacher: Annotated[Path | None, _option(LEARNING, "A trained model to distil.")] = None,
+    resume: Annotated[bool, _option(LEARNING, "Go on from the last checkpoint, if any.", "--resume")] = False,
+    follow: Annotated[bool, _option(LEARNING, "Keep learning as the data grows.", "--follow")] = False,
+    every: Annotated[float, _option(LEARNING, "Seconds between checkpoints, or exports with --follow.", min=0)] = 60.0,
+    workers: Annotated[int, _option(SCALE, "Processes that learn.", min=1)] = 1,
+    shards: Annotated[
+        int | None, _option(SCALE, "Processes that hold the table.", min=1, show_default="workers")
+    ] = None,
+    mode: Annotated[str, _option(SCALE, "How fresh a pull is: sync, stale or async.")] = "sync",
+    staleness: Annotated[int, _option(SCALE, "The steps that a pull may lack in stale mode.", min=1)] = 2,
+    threads: Annotated[int | None, _option(SCALE, "For each worker.", min=1, max=1024)] = None,
+    address: Annotated[str | None, _option(SCALE, "The Ray cluster to train on, as HOST:PORT.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Train a model on a log, and export it for predict and serve."""
+    with needing("train"):
+        from tidewise.lab.training_report import figure_grid, figures, write_training_report
+        from tidewise.train.fitting import fit
+        from tidewise.train.group import Group
+        from tidewise.train.job import SPEC, Job
+
+        job = Job(
+            model,
+            data,
+            out,
+            label=label,
+            positive=positive,
+            user=user,
+            item=item,
+            spec=spec,
+            validation=validation,
+            holdout=holdout,
+            epochs=epochs,
+            settings=dict(map(_setting, settings or ())),
+            teacher=teacher,
+            resume=resume,
+            follow=follow,
+            every_s=every,
+            workers=workers,
+            shards=shards,
+            mode=mode,
+            staleness=staleness,
+            threads=threads,
+            address=address,
+        )
+        launcher = Group()
+        with progress() as bar, _stopped_by_signals(launcher.stopping):
+            launcher.note = Status(bar, follow)
+            outcome = fit(job, launcher)
+    if epochs == 0:
+        say(f"Spec: {out / SPEC}")
+    if outcome:
+        write_training_report(out / "report.html", outcome)
+        if as_json:
+            print(json.dumps(figures(outcome)))
+        else:
+            show(figure_grid(figures(outcome)))
+            say(f"Report: {out / 'report.html'}")
+            say(f"Next: tidewise predict {out} DATA --out scores.csv, or tidewise serve {out}")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise InputError(f"--set is {text!r}; expected NAME=VALUE, such as dim=32")
+    if name == "max_bytes" and value[-2:].upper() in ("KB", "MB", "GB", "TB") and value[:-2].strip().isdecimal():
+        return name, int(value[:-2]) * 1000 ** (1 + "KMGT".index(value[-2].upper()))
+    return name, value.split(",") if name == "hidden" else value
+
+
+@contextmanager
+def _stopped_by_signals(stopping: Event) -> Iterator[None]:
+    """The first signal asks for a checkpoint and a stop. A second one does not wait for that."""
+
+    def stop(*_: object) -> None:
+        if stopping.is_set():
+            raise KeyboardInterrupt
+        stopping.set()
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Status:
+    """A live bar where there is a terminal, and otherwise a line now and then."""
+
+    def __init__(self, bar: Progress, endless: bool) -> None:
+        self._bar, self._task, self._endless = bar, bar.add_task("", total=None if endless else 1), endless
+        self._drawn_s, self._began = -math.inf, (-1, 0.0, 0.0)
+
+    def __call__(self, note: Any) -> None:
+        if isinstance(note, str):
+            return notes.print(printable(note))
+        course, now_s = note.course, time.monotonic()
+        if math.isnan(note.loss):
+            judged = f", validation loss {course.validation_loss[-1][1]:.4f}" if course.validation_loss else ""
+            return notes.print(f"Pass {course.epochs}: {course.rows:,} rows learned{judged}")
+        if self._began[0] != note.epoch:
+            self._began = note.epoch, note.done, course.seconds
+        elif now_s - self._drawn_s >= (REDRAW_S if notes.is_terminal else LINE_S):
+            _, done, seconds = self._began
+            left_s = (course.seconds - seconds) * (1 - note.done) / max(note.done - done, 1e-9)
+            text = f"{course.rows / course.seconds:,.0f} rows/s, loss {note.loss:.4f}, "
+            text += "" if self._endless else f"{left_s:,.0f} s left in pass {note.epoch + 1}, "
+            text, self._drawn_s = f"{text}{course.waiting_s / course.seconds:.0%} waiting for data", now_s
+            self._bar.update(self._task, completed=note.done, description=text, refresh=True)
+            if not notes.is_terminal:
+                notes.print(text)
+        return None

@@ -1,0 +1,108 @@
+"""A checkpoint: a folder from which training goes on, with any number of workers and shards. Nothing is pickled."""
+
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, NonNegativeInt
+
+from tidewise._errors import InputError
+from tidewise.contracts.spec import Spec
+from tidewise.contracts.stored import Name, digest, read_json, sync
+
+FOLDER, MANIFEST, DENSE, DRAFT = "checkpoints", "checkpoint.json", "dense.safetensors", ".draft"
+MAX_MANIFEST_BYTES = 2**28
+
+
+class Mark(BaseModel, frozen=True):
+    """How far a file has been read."""
+
+    rows: NonNegativeInt = 0
+    offset: NonNegativeInt = 0  # in its text, after unzipping
+    line: NonNegativeInt = 1
+    size: int = -1  # the file's, if it was read to the end
+
+
+class Position(BaseModel, frozen=True):
+    """What has been learned in this pass: all before the marks, and `taken` rows of one block after them."""
+
+    epoch: NonNegativeInt = 0
+    marks: dict[str, Mark] = {}
+    block: tuple[str, NonNegativeInt] | None = None  # its file and its rows
+    taken: NonNegativeInt = 0
+
+
+class Course(BaseModel):
+    """How training has gone so far."""
+
+    epochs: int = 0  # finished
+    steps: int = 0
+    rows: int = 0
+    seconds: float = 0.0
+    waiting_s: float = 0.0  # for data
+    table_s: float = 0.0  # in pulls and pushes
+    reducing_s: float = 0.0  # in all-reduce, which includes waiting for slower workers
+    training_loss: list[tuple[int, float]] = []  # by rows learned; each batch is scored before it is learned
+    validation_loss: list[tuple[int, float]] = []
+    best: Name | None = None  # the checkpoint with the lowest validation loss
+
+
+class Checkpoint(BaseModel, frozen=True):
+    format: Literal["tidewise.checkpoint"] = "tidewise.checkpoint"
+    version: Literal[1] = 1
+    model: str
+    settings: dict[str, Any]
+    spec: Spec
+    position: Position = Position()
+    course: Course = Course()
+    files: dict[Name, str] = {}
+    """Each file's SHA-256."""
+
+    @classmethod
+    def load(cls, folder: Path, verify: bool = True) -> Self:
+        checkpoint = read_json(cls, folder / MANIFEST, MAX_MANIFEST_BYTES)
+        for name, expected in checkpoint.files.items() if verify else ():
+            if not (folder / name).is_file() or digest(folder / name) != expected:
+                raise InputError(f"{folder / name} is missing or damaged")
+        return checkpoint
+
+    def commit(self, draft: Path, folder: Path) -> None:
+        """Until the rename, which is last, no reader sees any of it."""
+        files = {file.name: digest(file) for file in sorted(draft.iterdir())}
+        (draft / MANIFEST).write_text(self.model_copy(update={"files": files}).model_dump_json(), encoding="utf-8")
+        for file in (*draft.iterdir(), draft):
+            sync(file)
+        draft.rename(folder)
+        sync(folder.parent)
+
+
+def table_file(shard: int) -> str:
+    return f"table-{shard}.safetensors"
+
+
+def table_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("table-*.safetensors"))
+
+
+def checkpoints(out: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder for folder in (out / FOLDER).glob("[0-9]" * 8) if folder.is_dir())
+
+
+def next_folder(out: Path) -> Path:
+    return out / FOLDER / f"{max((int(folder.name) for folder in checkpoints(out)), default=0) + 1:08d}"
+
+
+def new_draft(out: Path) -> Path:
+    """Empty, even if a save was cut short."""
+    draft = out / FOLDER / DRAFT
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    return draft
+
+
+def prune(out: Path, kept: Collection[str | None]) -> None:
+    for folder in checkpoints(out):
+        if folder.name not in kept:
+            shutil.rmtree(folder)

@@ -1,0 +1,82 @@
+"""A trained model's bundle: a manifest, and the files that it names. Nothing in it is pickled.
+
+Files are named by their content and never change, so replacing the manifest swaps the whole model at once.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
+
+from tidewise._errors import InputError
+from tidewise.contracts.bundle import MANIFEST
+from tidewise.contracts.spec import MAX_SPEC_BYTES, Spec
+from tidewise.contracts.stored import Name, digest, read_json, replacing, sync
+
+FORMAT = "tidewise.model"
+INPUT, SCORE = "fields", "score"
+"""The graph's input (rows, fields, dim) and first output (rows). A two-tower graph also has `user` and `item`."""
+
+
+class File(BaseModel, frozen=True):
+    name: Name
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+    @classmethod
+    def adopt(cls, draft: Path, stem: str) -> Self:
+        """Give a finished draft its lasting name, in the same folder."""
+        sha256 = digest(draft)
+        sync(draft)
+        return cls(name=draft.replace(draft.with_name(f"{stem}-{sha256[:16]}{draft.suffix}")).name, sha256=sha256)
+
+    def checked(self, folder: Path) -> Path:
+        if not (folder / self.name).is_file() or digest(folder / self.name) != self.sha256:
+            raise InputError(f"{folder / self.name} is missing or damaged; copy the bundle again, or train it again")
+        return folder / self.name
+
+
+class Bundle(BaseModel, frozen=True):
+    format: Literal["tidewise.model"] = "tidewise.model"
+    version: Literal[1] = 1
+    model: str
+    spec: Spec
+    dim: PositiveInt
+    rows_learned: NonNegativeInt
+    graph: File
+    int8: File | None = None
+    embeddings: tuple[File, ...] = Field(min_length=1, max_length=64)
+    """The whole table, then increments, oldest first. Each has `slots`, an index, and `rows`."""
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / MANIFEST).is_file():
+            raise InputError(f"{folder} is not a bundle: it has no {MANIFEST}. `tidewise train` makes one")
+        return read_json(cls, folder / MANIFEST, MAX_SPEC_BYTES)
+
+    def files(self) -> Iterator[File]:
+        return filter(None, (self.graph, self.int8, *self.embeddings))
+
+    def publish(self, folder: Path) -> None:
+        """The last bundle's files stay for one more round, for a server that is still loading them."""
+        kept = {file.name for file in self.files()}
+        with suppress(InputError):
+            kept |= {file.name for file in self.load(folder).files()}
+        with replacing(folder / MANIFEST) as draft:
+            draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+            sync(draft)
+        for stem in ("graph", "int8", "embeddings"):
+            for file in folder.glob(f"{stem}-{'[0-9a-f]' * 16}.*"):
+                if file.name not in kept:
+                    file.unlink()
+
+
+def holds_a_model(folder: Path) -> bool:
+    """And not the ranking service's bundle, or nothing."""
+    try:
+        with (folder / MANIFEST).open("rb") as file:
+            return bool(json.loads(file.read(MAX_SPEC_BYTES))["format"] == FORMAT)
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return False

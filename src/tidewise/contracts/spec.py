@@ -1,0 +1,148 @@
+"""The spec, which says how a log's columns become features; and the rows that readers hand to the transform."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
+
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.stored import read_json
+
+MAX_FEATURES = 4096
+MAX_SPEC_BYTES = 2**24
+LIST_SEPARATOR = "\x1f"
+"""Readers put it between the members of a JSON or Parquet list."""
+
+Kind = Literal["id", "ids", "text", "number", "buckets", "time", "cross", "sparse", "constant"]
+Tower = Literal["user", "item"]
+
+SETTINGS = {
+    "ids": {"separator"},
+    "text": {"ngrams"},
+    "number": {"center", "scale"},
+    "buckets": {"bounds"},
+    "time": {"part", "format"},
+    "cross": {"of"},
+    "sparse": {"fields"},
+}
+
+
+class Feature(BaseModel, frozen=True, extra="forbid"):
+    name: str = Field(min_length=1)
+    kind: Kind
+    column: str | None = None
+    """Left out, it is the name."""
+    separator: str = Field(default="|", pattern=r"^[\x01-\x7f]$")
+    ngrams: int = Field(default=2, ge=1, le=4)
+    center: FiniteFloat = 0.0
+    scale: FiniteFloat = Field(default=1.0, gt=0)
+    bounds: tuple[FiniteFloat, ...] = ()
+    part: Literal["hour", "weekday", "day", "month"] = "hour"
+    format: str | None = None
+    of: tuple[str, ...] = ()
+    fields: int = Field(default=1, ge=1, le=256)
+    tower: Tower | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        given = set(self.model_dump(exclude_defaults=True)) - {"name", "kind", "column", "tower"}
+        if stray := given - SETTINGS.get(self.kind, set()):
+            raise ValueError(f"{self.name!r} is of the kind {self.kind}, which takes no {min(stray)}")
+        if self.kind == "buckets" and (not self.bounds or any(low >= high for low, high in pairwise(self.bounds))):
+            raise ValueError(f"{self.name!r} needs bounds that rise")
+        if self.kind == "cross" and len(self.of) < 2:
+            raise ValueError(f"{self.name!r} needs two or more features in `of`")
+        return self
+
+    @property
+    def source(self) -> str:
+        """Its column as readers match it: in any letter case."""
+        return (self.column or self.name).strip().casefold()
+
+
+class Label(BaseModel, frozen=True, extra="forbid"):
+    column: str
+    negative: str
+    positive: str
+
+
+class Spec(BaseModel, frozen=True, extra="forbid"):
+    format: Literal["tidewise.spec"] = "tidewise.spec"
+    version: Literal[1] = 1
+    label: Label | None = None
+    features: tuple[Feature, ...] = Field(min_length=1, max_length=MAX_FEATURES)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        name, count = Counter(feature.name.casefold() for feature in self.features).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"more than one feature is named {name!r}")
+        single: set[str] = set()
+        for feature in self.features:
+            if unknown := set(feature.of) - single:
+                raise ValueError(f"{feature.name!r} crosses {min(unknown)!r}: not an earlier feature with one value")
+            if feature.kind in ("id", "buckets", "time", "cross"):
+                single.add(feature.name)
+        if self.label and self.label.column.strip().casefold() in self.columns:
+            raise ValueError(f"the label {self.label.column!r} cannot also be a feature")
+        if not self.columns:
+            raise ValueError("no feature reads a column")
+        if len(self.sources("sparse")) > 1:
+            raise ValueError("only one column may be of the kind sparse")
+        return self
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return read_json(cls, path, MAX_SPEC_BYTES)
+
+    def text(self) -> str:
+        """JSON with a line for each feature, to be edited."""
+        head = json.dumps(self.model_dump(exclude={"features"}), ensure_ascii=False)
+        lines = (json.dumps(each.model_dump(exclude_defaults=True), ensure_ascii=False) for each in self.features)
+        return head[:-1] + ',\n "features": [\n  ' + ",\n  ".join(lines) + "\n ]}\n"
+
+    def sources(self, *kinds: Kind) -> list[str]:
+        return list(dict.fromkeys(feature.source for feature in self.features if feature.kind in kinds))
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return self.sources("id", "ids", "text", "number", "buckets", "time", "sparse")
+
+    @cached_property
+    def towers(self) -> list[Tower | None]:
+        """One entry for each field of a model's input. A sparse feature is spread over several."""
+        return [feature.tower for feature in self.features for _ in range(feature.fields)]
+
+    @property
+    def fields(self) -> int:
+        return len(self.towers)
+
+
+class Cells(NamedTuple):
+    """UTF-8 text: a cell is `data[starts[row, column] : ends[row, column]]`."""
+
+    data: Array
+    starts: Array
+    ends: Array
+
+
+class Sparse(NamedTuple):
+    starts: Array  # of each row's entries, and the end of the last
+    indices: Array
+    values: Array
+
+
+@dataclass(frozen=True)
+class Rows:
+    cells: Cells  # the spec's columns, then the label's
+    numbers: Array  # (rows, the spec's number and bucket columns, then its time columns as Unix time); NaN if empty
+    sparse: Sparse
+    labels: Array  # 0 or 1; 1 throughout if there is no label
+
+    def __len__(self) -> int:
+        return len(self.labels)

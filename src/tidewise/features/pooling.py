@@ -1,0 +1,80 @@
+"""From the rows of a batch's keys to a model's input, and from that input's gradient back to the rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.compiled import AHEAD, kernel, prefetch
+
+HALF_SHIFT = np.float32(2.0**112)  # the difference between the exponent biases of float32 and float16
+
+
+class Tokens(NamedTuple):
+    """Each row's keys. A field of a row is the weighted sum of its keys' embeddings."""
+
+    starts: Array  # of each row's tokens, and the end of the last
+    keys: Array
+    fields: Array
+    weights: Array
+
+    @property
+    def rows(self) -> int:
+        return len(self.starts) - 1
+
+    def between(self, first: int, last: int) -> "Tokens":
+        span = slice(self.starts[first], self.starts[last])
+        return Tokens(self.starts[first : last + 1] - span.start, *(part[span] for part in self[1:]))
+
+
+def as_stored(rows: Array) -> Array:
+    """Numba has no float16 on a CPU, so kernels take its bits."""
+    return rows.view(np.uint16) if rows.dtype == np.float16 else rows
+
+
+def widened(value: Any) -> np.float32:
+    """In a kernel: a stored value as float32."""
+    raise NotImplementedError
+
+
+def _widened(value: Any) -> Any:
+    def from_half(value: Any) -> Any:
+        bits = np.uint32(((np.uint32(value) & 0x8000) << 16) | ((np.uint32(value) & 0x7FFF) << 13))
+        return bits.view(np.float32) * HALF_SHIFT
+
+    def unchanged(value: Any) -> Any:
+        return value
+
+    return from_half if value == types.uint16 else unchanged
+
+
+overload(widened)(_widened)
+
+
+@kernel
+def pool(starts: Array, fields: Array, weights: Array, places: Array, rows: Array, pooled: Array) -> None:
+    """Add to `pooled` (batch, fields, dim). A token's row is `rows[place]`; at -1 it adds nothing."""
+    dim = rows.shape[1]
+    for example in range(len(starts) - 1):
+        for i in range(starts[example], starts[example + 1]):
+            if i + AHEAD < len(places):
+                prefetch(rows, places[i + AHEAD])
+            if places[i] >= 0:
+                place, field, weight = np.uint64(places[i]), np.uint64(fields[i]), weights[i]
+                for j in range(dim):
+                    pooled[example, field, j] += weight * widened(rows[place, j])
+
+
+@kernel
+def unpool(starts: Array, fields: Array, weights: Array, places: Array, gradient: Array, count: int) -> Array:
+    """The gradient of `pool`'s `count` rows."""
+    dim = gradient.shape[2]
+    sums = np.zeros((count, dim), np.float32)
+    for example in range(len(starts) - 1):
+        for i in range(starts[example], starts[example + 1]):
+            place, field, weight = np.uint64(places[i]), np.uint64(fields[i]), weights[i]
+            for j in range(dim):
+                sums[place, j] += weight * gradient[example, field, j]
+    return sums

@@ -1,0 +1,170 @@
+"""Rows to tokens, as a spec says. Training, `predict` and `serve` all call this one kernel."""
+
+import hashlib
+import math
+from typing import get_args
+
+import numpy as np
+
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.compiled import inlined, kernel
+from tidewise.contracts.spec import LIST_SEPARATOR, Kind, Rows, Spec
+from tidewise.features.hashing import EMPTY, hash_id, join, letter_table, next_word
+from tidewise.features.pooling import Tokens
+
+ID, IDS, TEXT, NUMBER, BUCKETS, TIME, CROSS, SPARSE, CONSTANT = range(len(get_args(Kind)))
+PARTS = ("hour", "weekday", "day", "month")
+IN_A_LIST = ord(LIST_SEPARATOR)
+
+
+class Transform:
+    def __init__(self, spec: Spec) -> None:
+        numbers, times = spec.sources("number", "buckets"), spec.sources("time")
+        names = {feature.name: place for place, feature in enumerate(spec.features)}
+        plan, constants, field = [], list[float](), 0
+        self._tokens_per_byte = np.zeros(len(spec.columns), np.int64)
+        for feature in spec.features:
+            source, option, own = 0, 0, list[float]()
+            if feature.kind in ("id", "ids", "text"):
+                source = spec.columns.index(feature.source)
+                option = {"id": 0, "ids": ord(feature.separator), "text": feature.ngrams}[feature.kind]
+                self._tokens_per_byte[source] += {"id": 0, "ids": 1, "text": feature.ngrams}[feature.kind]
+            elif feature.kind in ("number", "buckets"):
+                source = numbers.index(feature.source)
+                own = np.array(feature.bounds, np.float32).tolist() or [feature.center, feature.scale]
+            elif feature.kind == "time":
+                source, option = len(numbers) + times.index(feature.source), PARTS.index(feature.part)
+            else:
+                option, own = feature.fields, [names[name] for name in feature.of]
+            salt = int.from_bytes(hashlib.sha256(feature.name.casefold().encode()).digest()[:8], "little", signed=True)
+            kind, first = get_args(Kind).index(feature.kind), len(constants)
+            plan.append((kind, salt, field, source, option, first, first + len(own)))
+            constants += own
+            field += feature.fields
+        self._plan, self._constants = np.array(plan, np.int64), np.array(constants, np.float64)
+        self._letters = letter_table() if spec.sources("text") else np.zeros(0, np.int64)
+        self._sparse_features = int((self._plan[:, 0] == SPARSE).sum())
+
+    def __call__(self, rows: Rows) -> Tokens:
+        room = len(rows) * len(self._plan) + len(rows.sparse.indices) * self._sparse_features
+        if self._tokens_per_byte.any():
+            room += int(
+                (rows.cells.ends - rows.cells.starts).sum(0)[: len(self._tokens_per_byte)] @ self._tokens_per_byte
+            )
+        starts = np.zeros(len(rows) + 1, np.int64)
+        tokens = Tokens(starts, np.empty(room, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
+        _transform(self._plan, self._constants, self._letters, *rows.cells, rows.numbers, *rows.sparse, *tokens)
+        return tokens.between(0, len(rows))
+
+
+@kernel
+def _transform(
+    plan: Array,
+    constants: Array,
+    letters: Array,
+    data: Array,
+    cell_starts: Array,
+    cell_ends: Array,
+    numbers: Array,
+    sparse_starts: Array,
+    indices: Array,
+    values: Array,
+    starts: Array,
+    keys: Array,
+    fields: Array,
+    weights: Array,
+) -> None:
+    """Cells become hashes first. A feature that got none is then given EMPTY, so that absence is learned too."""
+    count, latest = 0, np.zeros(len(plan), np.int64)
+    for row in range(len(starts) - 1):
+        for feature in range(len(plan)):
+            kind, salt, field = plan[feature, 0], plan[feature, 1], plan[feature, 2]
+            source, option, low, high = plan[feature, 3], plan[feature, 4], plan[feature, 5], plan[feature, 6]
+            code, weight = EMPTY, 1.0
+            if kind == ID:
+                code = hash_id(data, cell_starts[row, source], cell_ends[row, source])
+            elif kind in (IDS, TEXT):
+                start, end = cell_starts[row, source], cell_ends[row, source]
+                if kind == IDS:
+                    last = _members(data, start, end, option, keys, count)
+                else:
+                    last = _ngrams(data, start, end, option, letters, keys, count)
+                if last > count:
+                    weight = 1 / math.sqrt(last - count)  # a long list must not drown the other fields
+                    for at in range(count, last):
+                        keys[at], fields[at], weights[at] = join(salt, keys[at]), field, weight
+                    count = last
+                    continue
+            elif kind == SPARSE:
+                for at in range(sparse_starts[row], sparse_starts[row + 1]):
+                    keys[count], fields[count] = join(salt, indices[at]), field + indices[at] % option
+                    weights[count] = math.asinh(values[at]) / math.asinh(1.0)
+                    count += values[at] != 0
+                continue
+            elif kind == CROSS:
+                for at in range(low, high):
+                    code = join(code, latest[int(constants[at])])
+            elif kind != CONSTANT and not math.isnan(numbers[row, source]):
+                value = float(np.float32(numbers[row, source]))  # or a float32 column could cross a bound in a file
+                if kind == NUMBER:
+                    code, weight = 1, math.asinh((value - constants[low]) / constants[low + 1])
+                elif kind == BUCKETS:
+                    code = 1
+                    for at in range(low, high):
+                        code += value >= constants[at]
+                else:
+                    code = 1 + _part(math.floor(numbers[row, source]), option)
+            latest[feature] = join(salt, code)
+            keys[count], fields[count], weights[count] = latest[feature], field, weight
+            count += 1
+        starts[row + 1] = count
+
+
+@inlined
+def _members(data: Array, start: int, end: int, separator: int, keys: Array, count: int) -> int:
+    while start < end:
+        stop = start
+        while stop < end and data[np.uint64(stop)] != separator and data[np.uint64(stop)] != IN_A_LIST:
+            stop += 1
+        first, last = start, stop
+        while first < last and _wraps(data[first]):
+            first += 1
+        while first < last and _wraps(data[last - 1]):
+            last -= 1
+        if first < last:
+            keys[count] = hash_id(data, first, last)
+            count += 1
+        start = stop + 1
+    return count
+
+
+@inlined
+def _wraps(byte: int) -> bool:
+    """What a data frame puts around the members of a list that it writes as text."""
+    return byte in (ord(" "), ord("["), ord("]"), ord("'"), ord('"'))
+
+
+@inlined
+def _ngrams(data: Array, start: int, end: int, longest: int, letters: Array, keys: Array, count: int) -> int:
+    before, held = count, 0  # where the n-grams that end at the previous word are, and how many
+    while True:
+        word, start = next_word(data, start, end, letters)
+        if word == EMPTY:
+            return count
+        keys[count], longer = word, min(held, longest - 1)
+        for at in range(longer):
+            keys[count + 1 + at] = join(keys[before + at], word)
+        before, held, count = count, longer + 1, count + longer + 1
+
+
+@inlined
+def _part(seconds: int, part: int) -> int:
+    """One of PARTS, in UTC."""
+    days = seconds // 86_400
+    if part < 2:
+        return seconds // 3600 % 24 if part == 0 else (days + 3) % 7
+    of_era = (days + 719_468) % 146_097  # eras are 400 years, and begin on the first of March
+    year = (of_era - of_era // 1460 + of_era // 36_524 - of_era // 146_096) // 365
+    of_year = of_era - (365 * year + year // 4 - year // 100)
+    month = (5 * of_year + 2) // 153
+    return of_year - (153 * month + 2) // 5 if part == 2 else (month + 2) % 12

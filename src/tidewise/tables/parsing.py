@@ -1,0 +1,164 @@
+"""A block's records as the rows that a spec asks for. A cell that is at fault is named with its file and line."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidewise._errors import InputError
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.curves import label
+from tidewise.contracts.spec import Label, Rows, Sparse, Spec
+from tidewise.tables import spelling
+from tidewise.tables.blocks import Block, column_text
+
+LARGEST = float(np.finfo(np.float32).max)
+EVIDENCE = 20_000  # cells looked at to learn how a file writes decimals
+NO_SPARSE = Sparse(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
+
+
+def class_of(text: str) -> tuple[float, str]:
+    """One value for all spellings of a label, such as `+1` and `1.0`. Numbers sort by size, and before words."""
+    with suppress(ValueError):
+        if math.isfinite(value := float(label(text).replace("\u2212", "-"))):
+            return value, ""
+    return math.inf, text.casefold()
+
+
+class Parser:
+    def __init__(self, spec: Spec, labelled: bool = True) -> None:
+        self._label = spec.label if labelled else None
+        self.columns = spec.columns + ([self._label.column.strip().casefold()] if self._label else [])
+        self._numbers, self._sparse = spec.sources("number", "buckets"), spec.sources("sparse")
+        formats = {each.source: each.format for each in spec.features if each.kind == "time" and each.format}
+        self._times = {column: formats.get(column) for column in spec.sources("time")}
+
+    def __call__(self, block: Block, rows: Array) -> Rows:
+        chunk = Chunk(block, rows, self.columns)
+        numbers = np.empty((len(rows), len(self._numbers) + len(self._times)))
+        if self._numbers:
+            numbers[:, : len(self._numbers)] = chunk.numbers(self._numbers)
+        for place, (column, layout) in enumerate(self._times.items(), len(self._numbers)):
+            numbers[:, place] = chunk.times(column, layout)
+        sparse = chunk.sparse(self._sparse[0]) if self._sparse else NO_SPARSE
+        labels = chunk.labels(self._label) if self._label else np.ones(len(rows), np.float32)
+        return Rows(chunk.cells, numbers, sparse, labels)
+
+
+class Chunk:
+    """Some rows of a block, cut into cells."""
+
+    def __init__(self, block: Block, rows: Array, columns: Sequence[str]) -> None:
+        self._block, self._rows, self._columns = block, rows, list(columns)
+        self.cells = block.cells(rows, columns)
+
+    def text(self, column: str) -> pa.Array:
+        return column_text(self.cells, self._columns.index(column))
+
+    def numbers(self, columns: Sequence[str]) -> Array:
+        """(rows, columns), with NaN for an empty cell."""
+        text = column_text(self.cells, [self._columns.index(column) for column in columns])
+        try:
+            if self._block.source.spellings.get("decimal") == ",":
+                raise pa.ArrowInvalid
+            filled = pc.if_else(pc.is_in(text, pa.array(spelling.ABSENT, text.type)), None, text)
+            values: Array = filled.cast(pa.float64()).to_numpy(zero_copy_only=False).reshape(-1, len(columns))
+        except pa.ArrowInvalid:
+            mark = self.decimal_mark(columns)
+            values = np.stack([self._each(column, lambda cell: spelling.number(cell, mark)) for column in columns], 1)
+        for row, place in np.argwhere(np.abs(values) > LARGEST)[:1]:
+            self._refuse(row, columns[place], "expected a finite number")
+        return values
+
+    def decimal_mark(self, columns: Sequence[str]) -> str | None:
+        """By the file's own cells, else by the convention of its separator."""
+        source = self._block.source
+        if "decimal" not in source.spellings:
+            cells = self._block.cells(np.arange(min(len(self._block), EVIDENCE)), columns)
+            marked = column_text(cells, range(len(columns))).unique()
+            marked = marked.filter(pc.match_substring_regex(marked, "[.,]"))
+            if mark := spelling.decimal_mark(marked[:EVIDENCE].to_pylist()):
+                source.spellings["decimal"] = mark
+        return source.spellings.get("decimal", "," if source.layout.separator == ";" else None)
+
+    def times(self, column: str, layout: str | None) -> Array:
+        def read(text: str) -> float:
+            value = spelling.seconds(text, layout) if layout else None
+            if value is None and (value := spelling.plain_seconds(text)) is None:
+                value = spelling.seconds(text, self._time_format(column))
+            if value is None:
+                raise ValueError("expected a time such as 2026-01-31 14:05:00, or Unix time")
+            return value
+
+        return self._each(column, read)
+
+    def labels(self, known: Label) -> Array:
+        classes = {class_of(known.negative): 0.0, class_of(known.positive): 1.0}
+
+        def read(text: str) -> float:
+            if class_of(text) not in classes:
+                raise ValueError(f"expected one of two labels, {known.negative!r} or {known.positive!r}")
+            return classes[class_of(text)]
+
+        return self._each(known.column.strip().casefold(), read).astype(np.float32)
+
+    def sparse(self, column: str) -> Sparse:
+        """libsvm's `index:value` entries. An index is only a name, so it may count from 0 or from 1."""
+        lists = pc.ascii_split_whitespace(self.text(column))
+        entries, owners = lists.flatten(), lists.value_parent_indices().to_numpy()
+        kept = pc.invert(pc.or_(pc.equal(entries, ""), pc.starts_with(entries, "qid:")))
+        entries, owners = entries.filter(kept), owners[kept.to_numpy(zero_copy_only=False)]
+        try:
+            return Sparse(owners.searchsorted(np.arange(len(self._rows) + 1)), *_entries(entries))
+        except ValueError:
+            low, high = 0, len(entries)
+            while high - low > 1:  # Arrow does not say which one it was
+                try:
+                    _entries(entries[low : (low + high) // 2])
+                    low = (low + high) // 2
+                except ValueError:
+                    high = (low + high) // 2
+            place = self._block.place(self._rows[owners[low]])
+            raise InputError(f"{place}: expected INDEX:VALUE, and found {entries[low].as_py()[:60]!r}") from None
+
+    def _time_format(self, column: str) -> str:
+        spellings, key = self._block.source.spellings, f"time of {column}"
+        if key not in spellings:
+            texts = column_text(self._block.cells(np.arange(len(self._block)), [column]), 0).unique().to_pylist()
+            fitting = spelling.time_formats([text for text in texts if spelling.plain_seconds(text) is None])
+            if len(fitting) > 1:
+                raise ValueError("day or month could come first, so write it as 2026-01-31, or give the spec a format")
+            spellings[key] = fitting[0] if fitting else ""
+        return spellings[key]
+
+    def _each(self, column: str, read: Callable[[str], float]) -> Array:
+        """Apply `read` once to each different cell. It raises ValueError to refuse one."""
+        coded = self.text(column).dictionary_encode()
+        codes, values = coded.indices.to_numpy(), list[float]()
+        try:
+            values.extend(map(read, coded.dictionary.to_pylist()))
+        except ValueError as error:
+            alike = np.flatnonzero(codes == len(values))
+            self._refuse(alike[self._rows[alike].argmin()], column, error)
+        result: Array = np.array(values, np.float64)[codes]
+        return result
+
+    def _refuse(self, row: int, column: str, why: Any) -> NoReturn:
+        text = self.text(column)[int(row)].as_py()
+        cell = repr(text[:60]) if text else "empty"
+        raise InputError(f"{self._block.place(self._rows[row])}: {column} is {cell}; {why}")
+
+
+def _entries(entries: pa.Array) -> tuple[Array, Array]:
+    halves = pc.split_pattern(entries, ":", max_splits=1)
+    indices, values = (
+        pc.list_element(halves, place).cast(kind).to_numpy(zero_copy_only=False, writable=True)
+        for place, kind in enumerate((pa.int64(), pa.float64()))
+    )
+    if not (np.abs(values) <= LARGEST).all() or (indices < 0).any():
+        raise ValueError
+    return indices, values

@@ -1,0 +1,47 @@
+"""Memory for a table's rows, which must grow without a second copy."""
+
+import mmap
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tidewise.contracts.arrays import Array
+
+HUGE_PAGE = 2**21
+
+
+class Arena:
+    """An array (rows, width) of zeros. Pages cost memory only once written, and Linux moves them without copying."""
+
+    def __init__(self, width: int, dtype: Any) -> None:
+        self._width, self._dtype = width, np.dtype(dtype)
+        self._memory = _mapping(mmap.PAGESIZE)
+        self.array: Array = np.zeros((0, width), dtype)
+
+    def reserve(self, rows: int) -> None:
+        if rows <= len(self.array):
+            return
+        rows = max(rows, len(self.array) * 5 // 4)
+        size, held = rows * self._width * self._dtype.itemsize, len(self.array)
+        if size > len(self._memory):
+            size += -size % (HUGE_PAGE if size > HUGE_PAGE else mmap.PAGESIZE)
+            del self.array
+            try:
+                self._memory.resize(size)
+            except (BufferError, SystemError):  # a view is still alive, or the system has no mremap
+                old, self._memory = self._memory, _mapping(size)
+                self._memory.write(old)
+            finally:
+                self._view(held)
+            if size > 8 * HUGE_PAGE:  # rows are read at random, and would miss the TLB
+                with suppress(AttributeError, OSError):  # not every system has huge pages
+                    self._memory.madvise(mmap.MADV_HUGEPAGE)
+        self._view(rows)
+
+    def _view(self, rows: int) -> None:
+        self.array = np.frombuffer(self._memory, self._dtype, rows * self._width).reshape(rows, self._width)
+
+
+def _mapping(size: int) -> mmap.mmap:
+    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)

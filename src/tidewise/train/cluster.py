@@ -1,0 +1,83 @@
+"""Reaching a Ray cluster, or starting a private one that stays on loopback and contacts nothing outside."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest import mock
+
+START_S = 300.0
+PRIVATE_CPUS = 1024  # workers may outnumber this machine's cores
+OBJECT_STORE_BYTES = 2**27  # rows do not go through it
+
+QUIET = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it finds its address by the route to a public DNS server
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
+
+
+@contextmanager
+def private_environment() -> Iterator[None]:
+    """For the start of a Ray of our own. Without this file in its HOME, it asks cloud metadata addresses."""
+    with TemporaryDirectory(prefix="tidewise-ray") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        with mock.patch.dict(os.environ, {**QUIET, "HOME": home, "TIDEWISE_HOME": str(Path.home())}):
+            from ray._private import ray_constants
+
+            ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before the variable was set
+            yield
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Any]:
+    """Yield the `ray` module. A connection that is open already is used, and left open."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield sys.modules["ray"]
+        return
+    with ExitStack() as stack:
+        private: dict[str, Any] = {}
+        if address is None:
+            home = os.environ.get("HOME")
+            stack.enter_context(private_environment())
+            private = {"num_cpus": PRIVATE_CPUS, "object_store_memory": OBJECT_STORE_BYTES, "include_dashboard": False}
+        import ray
+
+        on_term = signal.getsignal(signal.SIGTERM)
+        stack.callback(ray.shutdown)
+        ray.init(address or "local", logging_level=logging.ERROR, **private)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_term)  # Ray takes it over
+        if address is None and home:
+            os.environ["HOME"] = home
+        yield ray
+
+
+def node_address() -> str:
+    return str(sys.modules["ray"].util.get_node_ip_address())
+
+
+def at_home() -> None:
+    """In a worker of a private Ray: give a user's code its real HOME back."""
+    if "TIDEWISE_HOME" in os.environ:
+        os.environ["HOME"] = os.environ["TIDEWISE_HOME"]
+
+
+def results(ray: Any, calls: Sequence[Any], timeout_s: float | None = None) -> list[Any]:
+    """Raises what the remote code raised, or OSError if Ray failed."""
+    try:
+        return list(ray.get(list(calls), timeout=timeout_s))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except ray.exceptions.GetTimeoutError as error:
+        raise TimeoutError(f"the Ray cluster found no room for the job in {timeout_s:g} s") from error
+    except ray.exceptions.RayError as error:
+        raise ChildProcessError(f"a worker or a shard died: {str(error).splitlines()[0]}") from error

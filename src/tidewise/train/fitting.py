@@ -1,0 +1,187 @@
+"""A job from start to end: the spec, the workers and shards, the bundle and its quality."""
+
+import fcntl
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate, count
+from pathlib import Path
+
+import numpy as np
+
+from tidewise._errors import InputError
+from tidewise.contracts.arrays import read_arrays
+from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint
+from tidewise.contracts.model import Bundle
+from tidewise.contracts.stored import replacing
+from tidewise.features.scorer import Scorer
+from tidewise.tables.log import STDIN, Log, Pipe
+from tidewise.train.client import Client, Contact
+from tidewise.train.export import bundle_of, with_int8
+from tidewise.train.feed import Feed
+from tidewise.train.following import POLL_S, follow
+from tidewise.train.group import Group, launched, launcher_group, master_address, own_address
+from tidewise.train.job import SPEC, Job, Start, afresh, resumed
+from tidewise.train.launching import on_ray
+from tidewise.train.models import learner_of, recipe_of, settings_of
+from tidewise.train.quality import Quality, ranking_quality, retrieval_quality
+from tidewise.train.server import ParameterServer, staleness_of
+from tidewise.train.shard import Shard
+from tidewise.train.store import LocalStore, Store
+from tidewise.train.trainer import Trainer
+
+FOLLOWED_SAMPLE_ROWS = 100  # a spec is not inferred from fewer, while more may come
+
+
+class StoppedError(InterruptedError):
+    """Training was asked to stop, and did so at a checkpoint."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    checkpoint: Checkpoint  # the last one
+    bundle: Bundle
+    ids: int
+    held_rows: int
+    quality: Quality
+
+
+def fit(job: Job, launcher: Group | None = None) -> Outcome | None:
+    """`launcher` gets text and progress as notes, and can ask for a stop.
+
+    There is no outcome from following, from zero epochs, or for a `torchrun` process other than the first.
+    """
+    launcher = launcher or Group()
+    job.check()
+    staleness_of(job.mode, job.staleness)
+    first = not (launched() or [0])[0]
+    log = Pipe(job.hints()) if job.data == STDIN else Log(job.data, job.hints(), partly=True, growing=job.follow)
+    if not (start := resumed(job, launcher.note)):
+        if job.follow and not _await_rows(job, log, launcher):
+            return None
+        start = afresh(job, log)
+    with ExitStack() as stack:
+        if first:
+            stack.enter_context(_sole_writer(job.out))
+            if not (job.spec and job.spec.resolve() == (job.out / SPEC).resolve()):
+                with replacing(job.out / SPEC) as draft:
+                    draft.write_text(start.checkpoint.spec.text(), encoding="utf-8")
+        if job.epochs == 0:
+            return None
+        if launched():
+            last = _under_a_launcher(job, start, launcher)
+        elif job.workers > 1 or (job.address and not job.follow):
+            server = stack.enter_context(_server(job, start))
+            arguments, threads = (_absolute(job), start, server.contact), job.threads_each(job.workers)
+            last = on_ray(_work, arguments, job.workers, threads, job.address, launcher)[0]
+        else:
+            store: Store = LocalStore(settings_of(start.checkpoint.settings).table())
+            if job.shards or job.address:
+                store = stack.enter_context(stack.enter_context(_server(job, start)).client(0))
+            trainer = Trainer(job, start, launcher, store)
+            if job.follow:
+                log.columns, log.partly = trainer.feed.columns, False
+                return follow(job, trainer, log, store, launcher)  # type: ignore[func-returns-value]
+            last = trainer.run()
+            del trainer, store  # the export needs the memory
+        if last is None:
+            raise StoppedError(f"stopped at a checkpoint in {job.out}; go on with --resume")
+        return _conclude(job, last) if first else None
+
+
+def _work(group: Group, job: Job, start: Start, contact: Contact) -> Path | None:
+    """A worker that fails stays connected, so that no other goes on without it."""
+    client = Client(contact, group.rank)
+    last = Trainer(
+        job, start._replace(folder=start.folder and job.out / FOLDER / start.folder.name), group, client
+    ).run()
+    client.close()
+    return last
+
+
+def _under_a_launcher(job: Job, start: Start, launcher: Group) -> Path | None:
+    """There is no Ray, so each worker also holds a shard."""
+    if job.follow or job.address or job.shards or job.workers > 1:
+        raise InputError(
+            "torchrun and mpirun choose the workers; leave out --workers, --shards, --address and --follow"
+        )
+    settings, staleness = settings_of(start.checkpoint.settings), staleness_of(job.mode, job.staleness)
+    with launcher_group() as group:
+        group.stopping, group.note = launcher.stopping, group.note if group.rank else launcher.note
+        secret = group.gather(secrets.token_hex(16))[0]
+        with closing(Shard(settings.table(), group.rank, group.size, group.size, staleness, secret)) as shard:
+            addresses = group.gather(shard.listen(own_address(master_address())))
+            last = _work(group, job, start, Contact(addresses, secret, settings.dim, group.size, staleness))
+            group.barrier()
+    return last
+
+
+def _server(job: Job, start: Start) -> ParameterServer:
+    return ParameterServer(
+        **settings_of(start.checkpoint.settings).table(),
+        shards=job.shards or job.workers,
+        workers=job.workers,
+        mode=job.mode,
+        staleness=job.staleness,
+        address=job.address,
+    )
+
+
+def _absolute(job: Job) -> Job:
+    """For workers, which start in another folder."""
+    file, _, name = job.model.rpartition(":")
+    paths = {key: value.absolute() for key, value in vars(job).items() if isinstance(value, Path)}
+    return replace(job, model=f"{Path(file).absolute()}:{name}" if file.endswith(".py") else job.model, **paths)  # type: ignore[arg-type]
+
+
+def _conclude(job: Job, last: Path) -> Outcome:
+    """Export the best checkpoint, and judge the export itself."""
+    final = Checkpoint.load(last, verify=False)
+    folder = last.with_name(final.course.best or last.name)
+    best = Checkpoint.load(folder, verify=folder != last)
+    settings = settings_of(best.settings)
+    learner = learner_of(job.model, best.spec, settings, job.threads_each(1))
+    learner.restore(read_arrays(folder / DENSE))
+    bundle = bundle_of(job.out, best, learner.graph(), folder)
+    scorer, quality = Scorer(job.out, bundle), Quality()
+    feed = Feed(best.spec, 2048, 0, job.holdout, Group())
+    held = feed.validation(Log(job.validation or job.data, feed.columns), bool(job.validation))
+    if held and recipe_of(job.model).towers:
+        quality = retrieval_quality(scorer, held)
+    elif held:
+        scores = np.concatenate([scorer(batch.tokens) for batch in held])
+        quality = ranking_quality(np.concatenate([batch.labels for batch in held]), scores)
+        bundle, cost = with_int8(job.out, scorer, held, scores)
+        quality.figures |= {} if cost is None else {"int8_auc_loss": cost}
+    bundle.publish(job.out)
+    ids = len(scorer.layers[bundle.embeddings[0]].rows) - 1
+    return Outcome(final, bundle, ids, sum(len(batch.labels) for batch in held), quality)
+
+
+def _await_rows(job: Job, log: Log, launcher: Group) -> bool:
+    """Until there is enough to infer a spec from. False if asked to stop first."""
+    needed = 1 if job.spec else FOLLOWED_SAMPLE_ROWS
+    for attempt in count():
+        if any(rows >= needed for rows in accumulate(map(len, log.blocks()))) or log.closed:
+            return True
+        if not attempt:
+            launcher.note(f"Waiting for {needed} row(s) in {job.data}")
+        if launcher.stopping.wait(POLL_S):
+            break
+    return False
+
+
+@contextmanager
+def _sole_writer(out: Path) -> Iterator[None]:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock = (out / ".lock").open("w")
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InputError(f"another training is writing to {out}; stop it, or choose another --out") from error
+        yield

@@ -1,0 +1,150 @@
+"""The workers of one job, joined by `torch.distributed`. A group of one needs no PyTorch."""
+
+import ipaddress
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from tidewise._errors import InputError
+from tidewise.contracts.arrays import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+Item = TypeVar("Item")
+
+TIMEOUT = timedelta(minutes=30)  # the others wait while one saves a large table
+LAUNCHERS = (
+    ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),  # torchrun
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),  # MPICH and Intel MPI
+)
+
+
+class Group:
+    """`rank` of `size`. All members must make the same calls in the same order."""
+
+    def __init__(self, rank: int = 0, size: int = 1) -> None:
+        self.rank, self.size, self.reducing_s = rank, size, 0.0
+        self.stopping = threading.Event()
+        """Set when the launcher asks for an orderly stop."""
+        self.note: Callable[[Any], None] = lambda _: None
+        """Hands something to the launcher, such as progress."""
+
+    @property
+    def device(self) -> str:
+        import torch
+
+        return f"cuda:{torch.cuda.current_device()}" if torch.cuda.is_available() else "cpu"
+
+    def add_up(self, tensor: "Tensor") -> None:
+        """All-reduce, in place."""
+        if self.size > 1:
+            from torch import distributed
+
+            start_s = time.perf_counter()
+            distributed.all_reduce(tensor)
+            self.reducing_s += time.perf_counter() - start_s
+
+    def sum(self, *values: float) -> Array:
+        totals = np.array(values, np.float64)
+        if self.size > 1:
+            import torch
+
+            self.add_up(torch.from_numpy(totals))
+        return totals
+
+    def barrier(self) -> None:
+        self.sum(0)
+
+    def gather(self, item: Item) -> list[Item]:
+        items = [item] * self.size
+        if self.size > 1:
+            from torch import distributed
+
+            distributed.all_gather_object(items, item)
+        return items
+
+    def copy_first(self, module: "nn.Module") -> None:
+        """Give every member the first one's parameters and buffers."""
+        from torch import distributed
+
+        for tensor in module.state_dict().values() if self.size > 1 else ():
+            distributed.broadcast(tensor, 0)
+
+    def average(self, module: "nn.Module") -> None:
+        """Average the gradients, in one all-reduce, over the members that have any in this step."""
+        import torch
+
+        parameters = [each for each in module.parameters() if each.requires_grad]
+        took_part = any(each.grad is not None for each in parameters)
+        pieces = [(torch.zeros_like(each) if each.grad is None else each.grad).flatten() for each in parameters]
+        flat = torch.cat([*pieces, pieces[0].new_full((1,), took_part)])
+        self.add_up(flat)
+        means = torch.split(flat[:-1].div_(flat[-1].clamp(min=1)), [each.numel() for each in parameters])
+        for each, mean in zip(parameters, means, strict=True):
+            each.grad = mean.view_as(each).to(each.dtype)
+
+    def in_step(self, batches: Iterable[Item]) -> Iterator[Item | None]:
+        """This member's batches, and then None for as long as another member has any."""
+        own = iter(batches)
+        while self.sum((batch := next(own, None)) is not None)[0]:
+            yield batch
+
+
+def launched() -> list[int] | None:
+    """Rank, size, local rank and local size, if `torchrun` or `mpirun` started this process."""
+    for names in LAUNCHERS:
+        if names[0] in os.environ and names[1] in os.environ:
+            return [int(os.environ.get(name, 0)) for name in names]
+    return None
+
+
+def own_address(master: str) -> str:
+    """This machine's address on the way to another. Connecting a datagram socket sends nothing."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((master, 9))
+        return str(probe.getsockname()[0])
+
+
+def master_address() -> str:
+    _, size, _, local_size = launched() or [0, 1, 0, 1]
+    if "MASTER_ADDR" not in os.environ and local_size != size:
+        raise InputError("the workers are on several machines; set MASTER_ADDR to the address of the first")
+    return os.environ.get("MASTER_ADDR", "127.0.0.1")
+
+
+@contextmanager
+def launcher_group() -> Iterator[Group]:
+    """Join the processes that `torchrun` or `mpirun` started."""
+    import torch
+    from torch import distributed
+
+    rank, size, local_rank, _ = launched() or [0, 1, 0, 1]
+    if torch.cuda.is_available():
+        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+    host, port = master_address(), int(os.environ.get("MASTER_PORT", 29_500))
+    hosting = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+    join(rank, size, host, port, socket.create_server((own_address(host), port)) if hosting else None)
+    yield Group(rank, size)
+    distributed.destroy_process_group()
+
+
+def join(rank: int, size: int, host: str, port: int, listener: socket.socket | None) -> None:
+    """Start PyTorch's default process group. Left to open its own `listener`, it would take every interface."""
+    import torch
+    from torch import distributed
+
+    if ipaddress.ip_address(socket.gethostbyname(host)).is_loopback:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    descriptor = listener.detach() if listener else None
+    store = distributed.TCPStore(host, port, size, bool(listener), TIMEOUT, master_listen_fd=descriptor)  # type: ignore[attr-defined, unused-ignore]
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)

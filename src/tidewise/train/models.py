@@ -1,0 +1,107 @@
+"""What every model offers the trainer, the models that come with Tidewise, and their settings."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, Literal, NamedTuple, Protocol
+
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+
+from tidewise._errors import InputError
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.spec import Spec
+from tidewise.features.pooling import Tokens
+from tidewise.train.group import Group
+
+
+class Batch(NamedTuple):
+    """One worker's rows of a step. There may be none."""
+
+    tokens: Tokens
+    keys: Array  # the different ones
+    places: Array  # of each token among them
+    labels: Array  # from 0 to 1
+
+
+class Learner(Protocol):
+    """The dense part of a model. `fields` are float32 (rows, fields, dim), and a loss is the sum over the rows."""
+
+    def step(self, fields: Array, batch: Batch, group: Group) -> tuple[float, Array]:
+        """Learn, with the rest of the group. Returns the loss before that, and its gradient for `fields`."""
+
+    def loss(self, fields: Array, batch: Batch) -> float: ...
+
+    def scores(self, fields: Array) -> Array: ...
+
+    def state(self) -> Mapping[str, Array]:
+        """All that `restore` needs, the optimizer included."""
+
+    def restore(self, state: Mapping[str, Array]) -> None: ...
+
+    def graph(self) -> bytes:
+        """`scores` in ONNX, as `contracts.model` describes it."""
+
+
+class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """Gradients are sums over a batch, so `damping`, `l1` and `l2` mean the same at any batch size."""
+
+    dim: int = Field(default=16, ge=1, le=4096)
+    optimizer: Literal["sgd", "adagrad", "adam", "ftrl"] = "adagrad"
+    lr: PositiveFloat = 0.1
+    damping: PositiveFloat = 1.0
+    l1: float = Field(default=0.0, ge=0)
+    l2: float = Field(default=0.0, ge=0)
+    scale: float = Field(default=0.01, ge=0)
+    admit_after: int = Field(default=1, ge=1, le=255)
+    max_bytes: PositiveInt | None = None
+    half: bool = False
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    batch: int = Field(default=2048, ge=1, le=2**17)
+    """Rows of a step, over all workers."""
+    hidden: tuple[PositiveInt, ...] = Field(default=(128, 64), min_length=1, max_length=16)
+    dense_lr: PositiveFloat = 0.001
+    bf16: bool | None = None
+    """Left out, it is used where the hardware has it."""
+
+    def table(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"batch", "hidden", "dense_lr", "bf16"})
+
+
+class Recipe(NamedTuple):
+    learner: str  # MODULE:CLASS, made with (model, spec, settings, threads); named, so that `lr` loads no PyTorch
+    defaults: Mapping[str, Any]
+    towers: bool = False  # it learns from pairs of a user and an item, and needs no label
+
+
+NETWORK = "tidewise.train.dense:Classifier"
+MODELS = {
+    "lr": Recipe("tidewise.train.linear:Linear", {"dim": 1, "scale": 0.0, "batch": 1024}),
+    "fm": Recipe(NETWORK, {}),
+    "deepfm": Recipe(NETWORK, {}),
+    "dcn": Recipe(NETWORK, {}),
+    "dssm": Recipe(
+        "tidewise.train.towers:Retriever",
+        {"dim": 64, "scale": 0.1, "lr": 0.1, "damping": 0.1, "hidden": (128,), "dense_lr": 0.002},
+        towers=True,
+    ),
+}
+
+
+def recipe_of(model: str) -> Recipe:
+    if model not in MODELS and ":" not in model:
+        raise InputError(f"the model is {model!r}; expected one of {', '.join(MODELS)}, or FILE.py:CLASS for your own")
+    return MODELS.get(model, Recipe(NETWORK, {}))
+
+
+def settings_of(values: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        why = f"the settings are {', '.join(Settings.model_fields)}" if "extra" in first["type"] else first["msg"]
+        raise InputError(f"--set {first['loc'][0]}={first['input']}: {why}") from error
+
+
+def learner_of(model: str, spec: Spec, settings: Settings, threads: int) -> Learner:
+    module, name = recipe_of(model).learner.split(":")
+    learner: Learner = getattr(import_module(module), name)(model, spec, settings, threads)
+    return learner
