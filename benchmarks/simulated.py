@@ -1,7 +1,6 @@
 """Simulated: 20 modules and 1,000 replicas on two real traces, with a random fault for each seed."""
 
 import argparse
-import json
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,8 @@ from tidewise.lab.simulation.world import World
 
 TARGET_MS = 600.0
 SECONDS, SETTLED_S, WINDOW_S = 150, 30, 10
-FAULT_S, GRACE_S = 25, 20  # how long a fault lasts, and how long the control may take over each end of it
+FAULT_S, RECOVERED_S = 25, 100  # faults end by 90 s
+LOADED = 100  # requests a second, with tiers held back
 TRACES = {
     # The match of 8 July 1998, from 18:00 to 22:00.
     "worldcup": {"trace": "worldcup98_per_minute.csv", "start_s": 5_949_000, "speed": 96, "scale": 0.003},
@@ -62,21 +62,56 @@ def random_fault(seed):
     return fault | kinds[seed % len(kinds)]
 
 
-def windows(folder, trace, fault, seed, sample):
-    """For each window: requests, their mean latency, and the share of the best tiers' value that they got."""
-    outcome = World(topology(trace, fault, sample), folder, seed).run().outcomes["ads"]
-    run, rows = outcome.run, []
-    for start_s in range(0, SECONDS, WINDOW_S):
-        inside = (run.planned_s >= start_s) & (run.planned_s < start_s + WINDOW_S)
-        served = inside & run.served
-        means = (run.latency_ms[served].mean(), outcome.gains[served].mean()) if served.any() else (np.nan, np.nan)
-        rows.append([int(served.sum()) * sample, *map(float, means), int((inside & ~run.served).sum()) * sample])
-    return rows
-
-
 def trial(folder, sample, seed):
-    trace, fault = list(TRACES)[seed % 2], random_fault(seed)
-    return {"trace": trace, "fault": fault, "windows": windows(folder, trace, fault, seed, sample)}
+    """For each second: the requests served, and their summed latency and gains. A negative seed has no fault."""
+    trace, fault = list(TRACES)[seed % 2], random_fault(seed) if seed >= 0 else None
+    outcome = World(topology(trace, fault, sample), folder, seed if fault else 1000 - seed).run().outcomes["ads"]
+    run = outcome.run
+    second = run.planned_s[run.served].astype(int)
+    sums = [
+        np.bincount(second, each, SECONDS) for each in (None, run.latency_ms[run.served], outcome.gains[run.served])
+    ]
+    return {
+        "trace": trace,
+        "fault": fault,
+        "sums": np.array(sums),
+        "lost_s": run.planned_s[~run.served],
+        "sample": sample,
+    }
+
+
+def errors(each, width_s, start_s=SETTLED_S):
+    """The start of each loaded window, and how far its mean latency is off the target."""
+    counts, latencies_ms, gains = each["sums"].reshape(3, -1, width_s).sum(axis=2)
+    starts_s = width_s * np.arange(len(counts))
+    loaded = (starts_s >= start_s) & (counts * each["sample"] >= LOADED * width_s) & (gains < 0.995 * counts)
+    return starts_s[loaded], latencies_ms[loaded] / counts[loaded] / TARGET_MS - 1
+
+
+def aftermath(each):
+    """Once every fault is over: the share of value, the scatter of 2 s means, and the requests not served."""
+    counts, _, gains = each["sums"][:, RECOVERED_S:].sum(axis=1)
+    return gains / counts, np.sqrt(np.mean(errors(each, 2, RECOVERED_S)[1] ** 2)), np.sum(each["lost_s"] >= RECOVERED_S)
+
+
+def summarise(trials):
+    for trace in TRACES:
+        faulty = [each for each in trials if each["trace"] == trace and each["fault"]]
+        calm = np.mean([aftermath(each) for each in trials if each["trace"] == trace and not each["fault"]], axis=0)
+        offs = np.concatenate([errors(each, WINDOW_S)[1] for each in faulty])
+        gains, scatters, lost = np.array([aftermath(each) for each in faulty]).T
+        print(f"{trace}, simulated: {len(faulty)} faults, {len(offs)} loaded windows of {WINDOW_S} s")
+        print(
+            f"  within 5% of the target: {np.mean(abs(offs) <= 0.05):.2%}; from {offs.min():+.1%} to {offs.max():+.1%}"
+        )
+        print(f"  over by more than 5%: {np.sum(offs > 0.05)}; under: {np.sum(offs < -0.05)}")
+        print(
+            f"  afterwards, scatter: median {np.median(scatters):.1%}, most {scatters.max():.1%}; no fault {calm[1]:.1%}"
+        )
+        print(
+            f"  afterwards, value of no fault's: median {np.median(gains) / calm[0]:.3f}, least {gains.min() / calm[0]:.3f}"
+        )
+        print(f"  afterwards, requests not served: {lost.sum():.0f}")
 
 
 def main():
@@ -85,9 +120,9 @@ def main():
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--sample", type=int, default=25, help="simulate one in this many replicas and requests")
     arguments = parser.parse_args()
+    seeds = range(-max(2, arguments.seeds // 25), arguments.seeds)
     with ProcessPoolExecutor() as pool:
-        trials = list(pool.map(partial(trial, arguments.data / "traffic", arguments.sample), range(arguments.seeds)))
-    print(json.dumps(trials))
+        summarise(list(pool.map(partial(trial, arguments.data / "traffic", arguments.sample), seeds)))
 
 
 if __name__ == "__main__":

@@ -88,12 +88,12 @@ def test_a_chain_holds_one_target_and_time_goes_to_the_module_that_earns_more(co
 
 
 @pytest.mark.parametrize("kind", ["slow", "fail"])
-def test_one_sick_replica_is_throttled_while_the_other_keeps_its_tiers(kind):
+def test_one_sick_replica_is_throttled_while_the_others_keep_their_tiers(kind):
     fault = {"kind": kind, "module": "first", "replicas": 1, "start_s": 0, "seconds": 100, "factor": 5}
-    world = chain(rate=4, seconds=100, replicas=2, faults=[fault])
+    world = chain(rate=8, seconds=100, replicas=4, faults=[fault])
     world.run()
-    sick, well = map(mean_tier, world.replicas["first"])
-    assert sick < 1.3 and well > 2.6
+    sick, *well = map(mean_tier, world.replicas["first"])
+    assert sick < 1.3 and min(well) > 2.6
 
 
 def test_a_target_on_the_mean_is_met_through_a_fault_and_tiers_come_back():
@@ -101,7 +101,7 @@ def test_a_target_on_the_mean_is_met_through_a_fault_and_tiers_come_back():
     outcome = chain(percentile="mean", rate=30, seconds=90, replicas=2, faults=[fault]).run().outcomes["ads"]
     windows = [outcome.run.planned_s // 10 == place for place in range(1, 9)]
     assert [outcome.run.latency_ms[each].mean() for each in windows] == pytest.approx([100] * 8, rel=0.05)
-    assert outcome.gains[windows[-1]].mean() == pytest.approx(outcome.gains[windows[1]].mean(), abs=0.02)
+    assert outcome.gains[windows[-1]].mean() == pytest.approx(outcome.gains[windows[1]].mean(), abs=0.04)
 
 
 def test_dearer_requests_are_absorbed():

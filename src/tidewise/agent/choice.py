@@ -164,7 +164,10 @@ class Choice(Pick, Generic[Tier]):
             stated = worth if module.blind or self._asked[0] is not None or self._asked[1] is not None else None
             joint = knob._coupling.with_followers([worth * gain for gain in gains], stated, self._asked[2], price)
             bid = spread, joint, price * size
-        wanted = best_tier(bid[0], bid[1], bid[2], ledger.priced_ms, top)
+        if price or bid[1] is not knob._valuer.rising:
+            wanted = best_tier(bid[0], bid[1], bid[2], ledger.priced_ms, top)
+        else:
+            wanted = top - 1
         health, needed_ms = ledger.health, self.size * ledger.risk * ledger.time_ms[top - 1] + self.rest.most_ms
         most_ms = left_ms - MARGIN * module.pace_ms - CAUTION * backlog_ms
         if most_ms < needed_ms or module.behind or self._others:

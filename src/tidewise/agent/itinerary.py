@@ -14,7 +14,7 @@ SAMPLES = 31
 REVISE_EVERY = 4
 MAX_SPANS = 32  # a request's further blocks and calls count as time that no tier changes
 MAX_RESTS = 1024
-RECORD_EVERY = 3  # of requests with several stages, once their order is known
+RECORD_EVERY = 3  # requests, once their order is known
 
 
 class Stage(Protocol):
@@ -81,7 +81,7 @@ class Rest:
         for stage in self.after:
             leasts_ms, mosts_ms = zip(*(each.range_ms() for each in stage), strict=True)
             least_ms, most_ms = least_ms + max(leasts_ms), most_ms + max(mosts_ms)
-        self.beside_ms = max((each.range_ms()[0] for each in self.beside), default=0.0)
+        self.beside_ms = max([each.range_ms()[0] for each in self.beside]) if self.beside else 0.0
         self.least_ms, self.most_ms, self._frontiers, self.step = least_ms, most_ms, {}, step
 
     def frontiers(
@@ -120,19 +120,19 @@ class Itinerary:
 
     def record(self, request: Request, now_ms: float) -> None:
         self._seen += 1
+        if self._seen % RECORD_EVERY and request.spans[0][3].count >= SAMPLES <= request.spans[-1][3].count:
+            return
         spans = sorted(request.spans, key=itemgetter(0))
-        sampled = not self._seen % RECORD_EVERY
         for span in spans:
-            began_ms, ended_ms, _, rest = span
-            if sampled or len(spans) == 1 or rest.count < SAMPLES:
-                rest.add(spans, span, began_ms, ended_ms, now_ms)
-        if sampled or self.whole.count < SAMPLES:
-            arrived_ms = request.started_ms - request.queued_ms
-            self.whole.add(spans, None, arrived_ms, arrived_ms, now_ms)
+            span[3].add(spans, span, span[0], span[1], now_ms)
+        arrived_ms = request.started_ms - request.queued_ms
+        self.whole.add(spans, None, arrived_ms, arrived_ms, now_ms)
 
 
 def covered_ms(spans: Sequence[Span]) -> float:
     """The time during which at least one of them ran."""
+    if len(spans) == 1:
+        return spans[0][1] - spans[0][0]
     total_ms, edge_ms = 0.0, float("-inf")
     for began_ms, ended_ms, _, _ in sorted(spans, key=itemgetter(0)):
         if ended_ms > edge_ms:

@@ -36,6 +36,8 @@ class Valuer:
             for key, curve in curves.groups.items():
                 size = sum(curve.costs) / usual_cost if usual_cost and any(curve.costs) else 1.0
                 self._groups[key] = (*_factored([curve.values[column] for column in columns]), size)
+        self.rising = self._gains if list(self._gains) == sorted(self._gains) else None
+        """The knob's own gains, if no tier earns less than the one below."""
 
     def bid(
         self, value: Any, values: Any, group: Any, size: Any, request: Request | None
@@ -61,7 +63,10 @@ class Valuer:
                 ledger.note_worth(worth)
             else:
                 self._module.faults["bad_value"] += 1
-        elif value is not None and (stated := number_of(value, self._module)) is not None:
+        elif value is not None and (
+            (type(stated := value) is float and 0 <= value < MOST)
+            or (stated := number_of(value, self._module)) is not None
+        ):
             worth = stated
             ledger.note_worth(stated)
             if request is not None:

@@ -21,8 +21,7 @@ def best_tier(worth: float, gains: Curve, price: float, costs: Curve, count: int
         return count - 1
     best, most = 0, -math.inf
     for tier in range(count):
-        surplus = worth * gains[tier] - price * costs[tier]
-        if surplus >= most:
+        if (surplus := worth * gains[tier] - price * costs[tier]) >= most:
             best, most = tier, surplus
     return best
 
