@@ -118,7 +118,7 @@ class Rig:
     def __init__(self, folder, start_s=1_800_000_000.0, database=None, **parts):
         self.store, self.parts = Store(folder, database), parts
         self.store.migrate()
-        self.now_s, self.replicas, self.wait = start_s, {}, asyncio.Runner().run
+        self.now_s, self.replicas, self.wait = start_s, {}, asyncio.run
         self._steps = self._made = 0
         self.start()
 
@@ -137,8 +137,7 @@ class Rig:
     def _post(self, body):
         if self.controller is None:
             raise ConnectionRefusedError("Connection refused")
-        directive = self.controller.sync(REPORT.validate_json(body), self.now_s)
-        return DIRECTIVE.validate_json(DIRECTIVE.dump_json(directive))
+        return DIRECTIVE.validate_json(self.controller.sync(REPORT.validate_json(body), self.now_s))
 
     def run(self, seconds):
         for _ in range(round(seconds / STEP_S)):

@@ -29,7 +29,7 @@ def test_every_route_needs_a_token(api):
 
 @pytest.mark.parametrize(
     ("role", "statuses"),
-    [("agent", [200, 403, 403, 403]), ("viewer", [403, 200, 403, 403]), ("operator", [200] * 4)],
+    [("agent", [200] + [403] * 5), ("viewer", [403, 200, 403, 403, 403, 200]), ("operator", [200] * 6)],
 )
 def test_each_role_has_its_own_rights(api, role, statuses):
     headers = bearer(issue(api, "someone", role))
@@ -38,6 +38,8 @@ def test_each_role_has_its_own_rights(api, role, statuses):
         ("GET", "modules", None),
         ("PUT", "policies/a", {}),
         ("GET", "tokens", None),
+        ("POST", "tokens/check", {"role": "operator"}),
+        ("POST", "policies/a/check", {"toml": ""}),
     ]
     found = [api.request(method, path, json=body, headers=headers).status_code for method, path, body in calls]
     assert found == statuses

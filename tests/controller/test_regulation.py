@@ -7,7 +7,7 @@ import pytest
 from benchmarks.rig import Load
 from tidewise.contracts.report import Registration, Report, Tally
 from tidewise.control import ceiling
-from tidewise.controller import modules
+from tidewise.controller import controller, modules
 from tidewise.controller.refusal import RefusalError
 
 
@@ -186,3 +186,15 @@ def test_absurd_numbers_from_one_module_harm_no_other(api, rig, amount):
     for path in ("modules", "modules/odd/history", "../panel/modules/odd", "../panel/scenarios"):
         assert api.get(path).status_code == 200
     assert not replica.module.faults["controller"] and rig.controller.modules["ranker"].suggestions
+
+
+def test_a_large_fleet_reports_less_often_except_where_load_shifts(api, rig, monkeypatch):
+    monkeypatch.setattr(controller, "REPORTS_PER_S", 4)
+    load = Load(rate=30)
+    replicas = rig.add(6, load=load)
+    api.put("policies/ranker", json={"max_cpu": 0.5})
+    rig.run(8)
+    assert replicas[0].link.turn() > 1.2 and len(api.get("modules/ranker/history").json()["points"]) >= 5
+    load.rate = 300
+    rig.run(2.2)
+    assert all(each.link.suggestion.ceiling < 1 for each in replicas)

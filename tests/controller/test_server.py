@@ -119,6 +119,12 @@ def test_an_agents_token_rotates_under_it(running, tmp_path, monkeypatch, until,
     assert "401" in caplog.text and secret not in caplog.text
 
 
+def test_deep_nesting_is_refused(running):
+    assert running.api.put("policies/a", content="[" * 60_000).status_code in (400, 422)
+    for text in ("a = " + "[" * 9000, "a." * 2000 + "a = 1"):
+        assert running.api.post("policies/a/check", json={"toml": text}).status_code == 422
+
+
 FORKING = """
 import os, sys, time
 from tidewise import Agent

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tidewise.contracts.report import Directive, Report, Tally
+from tidewise.contracts.report import DIRECTIVE, Directive, Report, Tally
 from tidewise.controller.access import Access
 from tidewise.controller.alerts import Alerts, Trouble, Webhook
 from tidewise.controller.canaries import Canaries
@@ -21,12 +21,13 @@ from tidewise.controller.policies import Policies
 from tidewise.controller.prometheus import Prometheus
 from tidewise.controller.refusal import RefusalError
 from tidewise.controller.regulation import Regulation
-from tidewise.controller.rules import Arm, rules_for
+from tidewise.controller.rules import Arm, Rulebook
 from tidewise.controller.scenarios import Scenarios
 from tidewise.controller.store import StorageError, Store
 
 TICK_S = 0.5
-REPORT_S, REPORTS_PER_S = 0.5, 1200  # each replica reports this often, until that would be too many in all
+REPORT_S, REPORTS_PER_S = 0.5, 700  # each replica reports this often, until that would be too many in all
+HASTE, HASTE_S = 3.0, 2.0  # then one whose load has shifted reports this much more often, for this long
 WARM_UP_S = 4.0  # after a start, until the replicas have found the controller again
 STALE_S = 30.0  # Prometheus needs two scrapes of a new module
 SILENT_S, NOTICE_S = 15.0, 3600.0  # an alert on a single event lasts for the second
@@ -43,12 +44,15 @@ class Controller:
         self.scenarios = Scenarios(self.policies, self.modules, self.history)
         self.regulations: defaultdict[str, Regulation] = defaultdict(Regulation)
         self.storage_trouble = ""
+        self._rulebook = Rulebook(self.policies)
+        self._replies: dict[tuple[str, str, float], bytes] = {}
         self._ticked_s = self._led_s = self._failed_s = 0.0
 
     async def load(self, token: str | None, now_s: float) -> None:
         await self.access.load(token, now_s)
-        for part in (self.policies, self.modules, self.alerts):
-            await part.load()
+        await self.policies.load()
+        await self.modules.load(now_s)
+        await self.alerts.load()
         await self.scenarios.load(now_s)
         self._ticked_s = now_s
 
@@ -56,41 +60,56 @@ class Controller:
     def every_s(self) -> float:
         return max(REPORT_S, self.modules.replicas / REPORTS_PER_S)
 
-    def sync(self, report: Report, now_s: float) -> Directive:
+    def sync(self, report: Report, now_s: float) -> bytes:
+        """The directive, as JSON. It is written once a tick for all the replicas that share it."""
         heard = self.modules.hear(report, now_s)
         if heard is None:
-            return Directive(self.every_s)
+            return DIRECTIVE.dump_json(Directive(self.every_s))
         module, replica = heard
         rollout = self.policies.running(module.name)
         if rollout and self._led_s < WARM_UP_S and report.stamp.startswith(f"canary {rollout.version} "):
             replica.arm = "canary"  # as the last leader chose
         self._resolve(module, replica, now_s)
-        return Directive(self.every_s, replica.rules, module.suggestions.get(replica.arm))
+        every_s = max(REPORT_S, self.every_s / HASTE) if _hasty(replica, now_s) else self.every_s
+        key = module.name, replica.rules.stamp, every_s
+        if key not in self._replies:
+            directive = Directive(every_s, replica.rules, module.suggestions.get(replica.arm))
+            self._replies[key] = DIRECTIVE.dump_json(directive)
+        return self._replies[key]
 
     def _resolve(self, module: Module, replica: Replica, now_s: float) -> None:
         key = self.policies.epoch, replica.arm, now_s // 60  # schedules turn on the minute
         if replica.resolved_for != key:
-            replica.rules = rules_for(self.policies, module.name, replica.registration, replica.arm, now_s)
+            replica.rules = self._rulebook.rules(module.name, replica.registration, replica.arm, now_s)
             replica.resolved_for = key
 
     def tick(self, now_s: float) -> None:
-        elapsed_s, self._ticked_s = min(max(now_s - self._ticked_s, 1e-3), 10 * TICK_S), now_s
-        self._led_s += elapsed_s
+        self._led_s += _elapsed_s(self._ticked_s, now_s)
+        self._ticked_s = now_s
+        self._replies.clear()
         self.modules.drop_silent(self.every_s, now_s)
         self.history.close(now_s)
         for module in self.modules.values():
-            try:
-                self._regulate(module, elapsed_s, now_s)
-                if self._led_s >= WARM_UP_S:
-                    self.holdouts.watch(module, now_s)
-                    self.canaries.watch(module, elapsed_s)
-            except ArithmeticError:  # one module's absurd numbers must not stop the others' regulation
-                module.suggestions = {}
-            for replica in module.replicas.values():
-                replica.unread = False
-                self._resolve(module, replica, now_s)
+            elapsed_s = _elapsed_s(module.stepped_s, now_s)
+            # While reports are far apart and steady, every other tick is enough.
+            due = self.every_s < 2 * TICK_S or elapsed_s > 1.5 * TICK_S
+            if due or any(_hasty(replica, now_s) for replica in module.replicas.values()):
+                module.stepped_s = now_s
+                self._step(module, elapsed_s, now_s)
         self.scenarios.step(now_s)
         self.alerts.update(self._troubles(now_s), now_s)
+
+    def _step(self, module: Module, elapsed_s: float, now_s: float) -> None:
+        try:
+            self._regulate(module, elapsed_s, now_s)
+            if self._led_s >= WARM_UP_S:
+                self.holdouts.watch(module, now_s)
+                self.canaries.watch(module, elapsed_s)
+        except ArithmeticError:  # one module's absurd numbers must not stop the others' regulation
+            module.suggestions = {}
+        for replica in module.replicas.values():
+            replica.unread = False
+            self._resolve(module, replica, now_s)
 
     def _regulate(self, module: Module, elapsed_s: float, now_s: float) -> None:
         regulation, arms = self.regulations[module.name], module.readings()
@@ -104,13 +123,13 @@ class Controller:
         whole = next(iter(arms.values())) if len(arms) == 1 else Tally.of(arms.values())
         fed = self.prometheus.feedback(module.name, whole, now_s) if self.prometheus else whole
         regulation.stale_s = 0.0 if fed else regulation.stale_s + elapsed_s
-        module.recent.append(fed or whole)
+        module.recent.append(replace(fed or whole, scenarios={}))  # those have a history of their own
         module.steered.append(arms.get("main", whole))
         if fed:
             # Prometheus cannot tell one arm from another, so while there are several the laws go by reports.
             self._suggest(module, dict.fromkeys(arms, fed) if len(arms) == 1 else arms, elapsed_s)
             regulation.watch(module, elapsed_s, now_s)
-        self.history.record(f"module {module.name}", fed or whole, self.levels(module), elapsed_s, now_s)
+        self.history.record(f"module {module.name}", module.recent[-1], self.levels(module), elapsed_s, now_s)
 
     def _suggest(self, module: Module, arms: dict[Arm, Tally], elapsed_s: float) -> None:
         regulation, budgets = self.regulations[module.name], self.scenarios.budgets.get(module.name, {})
@@ -162,3 +181,12 @@ class Controller:
                 logger.info("%s", refusal)
         if abs(now_s - self._failed_s) > STALE_S:
             self.storage_trouble = ""
+
+
+def _elapsed_s(then_s: float, now_s: float) -> float:
+    """Bounded, since the wall clock may step and the process may be paused."""
+    return min(abs(now_s - then_s), 10 * TICK_S)
+
+
+def _hasty(replica: Replica, now_s: float) -> bool:
+    return abs(now_s - replica.shifted_s) < HASTE_S

@@ -1,5 +1,6 @@
 """What the controller knows of each module and its replicas, from their reports."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from tidewise.controller.store import Store
 MAX_MODULES, MAX_REPLICAS = 1000, 20_000
 MISSED_REPORTS, GRACE_S = 2, 2.0  # a replica that is silent for longer is gone
 RECENT_TICKS = 6  # the panel's figures cover this many, so that they can be read
+SHIFT, SHIFT_DEVIATIONS = 0.25, 3.0
 SHORTEST_S = 0.05  # a shorter report says nothing of rates
 
 
@@ -25,6 +27,7 @@ class Replica:
     registration: Registration
     seen_s: float
     tally: Tally = field(default_factory=Tally)
+    shifted_s: float = -math.inf  # when its traffic last changed by more than chance
     unread: bool = False  # its tally has not been counted as evidence yet
     serving: bool = False  # a server's master process has an agent too, but never a request
     applied: str = ""  # the stamp that it reported
@@ -46,11 +49,12 @@ class Module:
     name: str
     registration: Registration
     """The latest, which outlives the replicas."""
+    stepped_s: float
     replicas: dict[str, Replica] = field(default_factory=dict)
     seen_s: float | None = None
     recent: deque[Tally] = field(default_factory=lambda: deque(maxlen=RECENT_TICKS))
     steered: deque[Tally] = field(default_factory=lambda: deque(maxlen=RECENT_TICKS))
-    """The same readings, without canaries and the holdout."""
+    """The same readings with their scenarios, but without canaries and the holdout."""
     suggestions: dict[Arm, Suggestion] = field(default_factory=dict)
 
     @property
@@ -70,7 +74,7 @@ class Module:
     @property
     def target_ms(self) -> float:
         """That of most of its requests: units may differ, and a scenario's requests are held to the scenario's."""
-        scenario, reading = "", self.recent[-1] if self.recent else None
+        scenario, reading = "", self.steered[-1] if self.steered else None
         if reading and reading.scenarios:
             counts = {name: each.requests + each.shed for name, each in reading.scenarios.items()}
             counts[""] = reading.requests - sum(counts.values())
@@ -95,9 +99,9 @@ class Modules(dict[str, Module]):
         self._unsaved: set[str] = set()
         self.replicas = 0
 
-    async def load(self) -> None:
+    async def load(self, now_s: float) -> None:
         for row in await self._store.read(select(schema.modules)):
-            self[row["name"]] = Module(row["name"], REGISTRATION.validate_python(row["registration"]))
+            self[row["name"]] = Module(row["name"], REGISTRATION.validate_python(row["registration"]), now_s)
 
     async def save(self) -> None:
         if rows := [(name, self[name].registration) for name in self._unsaved if name in self]:
@@ -127,6 +131,8 @@ class Modules(dict[str, Module]):
         replica.seen_s = module.seen_s = now_s
         replica.applied = report.stamp
         if report.tally.seconds >= SHORTEST_S:
+            if _shifted(replica.tally, report.tally):
+                replica.shifted_s = now_s
             replica.tally, replica.unread = report.tally, True
             replica.serving = replica.serving or bool(report.tally.requests or report.tally.knobs)
         return module, replica
@@ -146,7 +152,7 @@ class Modules(dict[str, Module]):
         if replica is None and self.replicas >= MAX_REPLICAS:
             raise RefusalError(429, f"the controller has {MAX_REPLICAS:,} replicas, which is its limit")
         if module is None:
-            module = self[report.module] = Module(report.module, registration)
+            module = self[report.module] = Module(report.module, registration, now_s)
             self._unsaved.add(module.name)
         elif registration.knobs == module.registration.knobs:
             registration.knobs = module.registration.knobs  # one copy serves all
@@ -158,6 +164,11 @@ class Modules(dict[str, Module]):
             self.replicas += 1
         replica.registration, replica.resolved_for = registration, None
         return module, replica
+
+
+def _shifted(before: Tally, after: Tally) -> bool:
+    seen, expected = after.requests, before.requests * after.seconds / (before.seconds or math.inf)
+    return abs(seen - expected) > max(SHIFT * max(seen, expected), SHIFT_DEVIATIONS * math.sqrt(seen + expected))
 
 
 def draw(replicas: Iterable[Replica], seed: object) -> list[Replica]:

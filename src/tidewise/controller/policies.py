@@ -41,6 +41,7 @@ class Policies:
         self._writing = asyncio.Lock()
         self._unsure = False  # a write failed, perhaps after its commit
         self.heads: dict[Kind, dict[str, Head]] = {kind: {} for kind in KINDS}
+        self._live: dict[Kind, dict[str, Any]] = {}
         self.rollouts: dict[str, Rollout] = {}
         """Each module's latest."""
         self.epoch = 0
@@ -55,7 +56,7 @@ class Policies:
             self.heads[row["kind"]][row["name"]] = Head(row["version"], _parse(row))
         self.rollouts = {row["module"]: Rollout.model_validate(row["rollout"]) for row in rollouts}
         self._unsure = False
-        self.epoch += 1
+        self._changed(*KINDS)
 
     async def make_sure(self) -> None:
         if self._unsure:
@@ -67,7 +68,13 @@ class Policies:
 
     def live(self, kind: Kind) -> dict[str, Any]:
         """By name, in order, without those that were deleted."""
-        return {name: head.policy for name, head in sorted(self.heads[kind].items()) if head.policy is not None}
+        return self._live[kind]
+
+    def _changed(self, *kinds: Kind) -> None:
+        self.epoch += 1
+        for kind in kinds:
+            heads = sorted(self.heads[kind].items())
+            self._live[kind] = {name: head.policy for name, head in heads if head.policy is not None}
 
     def running(self, module: str) -> Rollout | None:
         rollout = self.rollouts.get(module)
@@ -154,6 +161,7 @@ class Policies:
                 wider = rollout.after("finish" if rollout.share >= SHARES[-1] else "advance", now_s)
                 await self._write(self._saving(module, wider))
                 self.rollouts[module] = wider
+                self._changed()
 
     def _expect(self, kind: Kind, name: str, expected: Expected) -> Head:
         head = self.head(kind, name)
@@ -170,6 +178,7 @@ class Policies:
         self.heads[kind][name] = Head(version, policy)
         if rollout:
             self.rollouts[name] = rollout
+        self._changed(kind)
         return version
 
     def _saving(self, module: str, rollout: Rollout) -> Write:
@@ -183,7 +192,6 @@ class Policies:
         except StorageError:
             self._unsure = True
             raise
-        self.epoch += 1
 
 
 def _parse(row: RowMapping) -> Document | None:

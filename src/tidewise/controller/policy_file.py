@@ -13,6 +13,7 @@ from tidewise.contracts.policy import PATHS, Document, Kind, ModulePolicy, Name,
 from tidewise.contracts.scenario import check_scenarios
 
 MAX_BYTES = 2**22
+MAX_DOTS = 200  # on one line; the parser's memory grows with the square of a dotted key's length
 
 
 class PolicyFile(Document, frozen=True):
@@ -46,6 +47,8 @@ def read_policies(path: Path) -> list[tuple[Kind, str, Document]]:
 
 
 def from_toml(text: str) -> dict[str, Any]:
+    if any(line.count(".") > MAX_DOTS for line in text.split("\n")):
+        raise InputError(f"a line has over {MAX_DOTS} dots; if it is a long list, break it over several lines")
     try:
         return tomllib.loads(text)
     except ValueError as error:

@@ -1,6 +1,6 @@
 """From policies to what one replica must do. Later layers win: its code, scenarios, its module, units, the pin."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 from zlib import crc32
@@ -14,7 +14,28 @@ from tidewise.controller.policies import Policies
 Arm = Literal["main", "canary", "holdout"]
 
 
-def rules_for(policies: Policies, module: str, registration: Registration, arm: Arm, now_s: float) -> Rules:
+class Rulebook:
+    """Most of a module's replicas are alike, so their rules are worked out once."""
+
+    def __init__(self, policies: Policies) -> None:
+        self._policies = policies
+        self._known: dict[Hashable, Rules] = {}
+        self._known_for: Hashable = None
+
+    def rules(self, module: str, registration: Registration, arm: Arm, now_s: float) -> Rules:
+        if self._known_for != (edition := (self._policies.epoch, now_s // 60)):
+            self._known, self._known_for = {}, edition
+        all_units = self._policies.live("unit").items()
+        units = tuple(name for name, unit in all_units if unit.covers(name, module, registration.labels))
+        key = module, arm, units, registration.knobs, registration.scenarios
+        if key not in self._known:
+            self._known[key] = _resolve(self._policies, module, registration, units, arm, now_s)
+        return self._known[key]
+
+
+def _resolve(
+    policies: Policies, module: str, registration: Registration, units: Sequence[str], arm: Arm, now_s: float
+) -> Rules:
     version, policy = policies.of_module(module, canary=arm == "canary")
     settings = Settings()
     scenarios = scenarios_of(policies.live("scenario"), module, registration)
@@ -25,9 +46,8 @@ def rules_for(policies: Policies, module: str, registration: Registration, arm: 
         settings = settings.under(Settings(strategy=stated.strategy, knobs=stated.knobs))
         shares[name] = Share(target_ms=stated.target_ms, weight=scenario.weight, floor=scenario.floor / floors)
     settings = settings.under(policy.at(now_s))
-    for name, unit in policies.live("unit").items():
-        if unit.covers(name, module, registration.labels):
-            settings = settings.under(unit.at(now_s))
+    for name in units:
+        settings = settings.under(policies.live("unit")[name].at(now_s))
 
     pinned, bounds, budgets = policies.pinned, {}, {}
     for knob in registration.knobs:

@@ -13,7 +13,7 @@ from tidewise.control.forecast import DAY_S, Forecast
 from tidewise.control.latencies import quantile_ms
 from tidewise.control.stages import NOTHING, Frontier
 from tidewise.controller.history import History, short
-from tidewise.controller.modules import Module
+from tidewise.controller.modules import RECENT_TICKS, Module
 from tidewise.controller.policies import Policies
 
 STEP_S = 0.9  # planning is the dearest law, so it runs on every other tick
@@ -112,7 +112,7 @@ class Scenarios:
         course = self._courses.get(name)
         if course is None or (policy := course.policy) is None:
             return None
-        parts, stages, budgets = self._parts(name, policy, 6), policy.stages, _budgets(course)
+        parts, stages, budgets = self._parts(name, policy, RECENT_TICKS), policy.stages, _budgets(course)
         modules = [
             {
                 "name": module,
@@ -134,7 +134,7 @@ class Scenarios:
 
     def _share(self, name: str, module: str) -> float | None:
         """Of the time that the module's knobs spend on scenarios."""
-        parts = Tally.of(self._modules[module].recent).scenarios if module in self._modules else {}
+        parts = Tally.of(self._modules[module].steered).scenarios if module in self._modules else {}
         return short(parts[name].work_ms, sum(each.work_ms for each in parts.values())) if name in parts else None
 
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 from typing import NoReturn
 
@@ -27,6 +28,7 @@ from tidewise.controller.store import StorageError, Store
 
 BACKLOG = 4096
 KEEP_ALIVE_S = 75  # longer than agents wait between reports, and than a load balancer's usual minute
+GC_THRESHOLD = 20_000  # reports make many objects and no cycles
 SAVE_S = POLL_S = LEASE_S = 1.0
 
 logger = logging.getLogger("tidewise.controller")
@@ -67,6 +69,7 @@ class Server:
             ws="none",
             proxy_headers=False,
             server_header=False,
+            date_header=False,
             backlog=BACKLOG,
             timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=2,
@@ -85,9 +88,14 @@ class Server:
             listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except OSError as error:
             raise OSError(f"cannot listen on {host} port {port}: {error.strerror}; see --host and --port") from error
+        if not self._options.tls_cert and not ip_address(listener.getsockname()[0]).is_loopback:
+            logger.warning("Tokens will cross the network in the clear; see --tls-cert, or put a proxy in front")
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
         with listener, asyncio.Runner(loop_factory=self._config.get_loop_factory()) as runner:
-            runner.run(self._serve(listener))
+            try:
+                runner.run(self._serve(listener))
+            except ExceptionGroup as errors:  # such as a standby that finds the database upgraded
+                raise errors.exceptions[0] from None
 
     async def _serve(self, listener: socket.socket) -> None:
         async with AsyncExitStack() as stack:
@@ -99,6 +107,7 @@ class Server:
             if not await self._take_over():  # at the start, a database that fails is an error
                 logger.info("Standing by at %s, while another controller leads", self._options.url)
             gc.freeze()
+            gc.set_threshold(GC_THRESHOLD)
             async with asyncio.TaskGroup() as group:
                 leading = group.create_task(self._lead_or_stand_by())
                 await uvicorn.Server(self._config).serve([listener])

@@ -1,6 +1,5 @@
 """The application: routes, the panel's files, and errors as one line of text."""
 
-import time
 from collections.abc import Callable
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -11,12 +10,12 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from starlette.types import ASGIApp
 
 from tidewise._errors import InputError
 from tidewise.contracts.policy import explain
-from tidewise.contracts.report import DIRECTIVE, REPORT, SYNC_PATH, Directive
+from tidewise.contracts.report import SYNC_PATH, Directive, Report
 from tidewise.controller.api import policies, tokens, watching
 from tidewise.controller.api.guard import Guard
 from tidewise.controller.controller import Controller
@@ -41,11 +40,10 @@ def application(leader: Callable[[], Controller | None]) -> ASGIApp:
         responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
     )
 
-    @app.post(SYNC_PATH, response_model=Directive, tags=["agents"])
-    async def sync(request: Request) -> Response:
+    @app.post(SYNC_PATH, tags=["agents"])
+    async def sync(report: Report) -> Directive:
         """An agent's report, and its directive in reply."""
-        directive = request.state.controller.sync(REPORT.validate_json(await request.body()), time.time())
-        return Response(DIRECTIVE.dump_json(directive), media_type="application/json")
+        raise AssertionError("this is here for the spec; the guard answers it")
 
     @app.get("/healthz", tags=["health"])
     async def healthz() -> dict[str, str]:
@@ -62,7 +60,7 @@ def application(leader: Callable[[], Controller | None]) -> ASGIApp:
         app.include_router(router)
     app.mount("/panel", StaticFiles(directory=PANEL))
     app.mount("/uplot", StaticFiles(directory=_uplot()))
-    for kind in (RefusalError, InputError, StorageError, RequestValidationError, ValidationError):
+    for kind in (RefusalError, InputError, StorageError, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     spec = _complete(app.openapi())
     app.openapi = lambda: spec  # type: ignore[method-assign]
@@ -86,19 +84,11 @@ async def _refuse(_: Request, error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):
         errors = [{**each, "loc": () if each["type"] == "json_invalid" else each["loc"][1:]} for each in error.errors()]
         detail = explain(errors)
-    elif isinstance(error, ValidationError):
-        detail = explain(error.errors())
     return JSONResponse({"detail": detail}, status)
 
 
 def _complete(spec: dict[str, Any]) -> dict[str, Any]:
-    """Add what FastAPI does not see: the guard's token, and the report that `sync` parses for itself."""
-    report = REPORT.json_schema(ref_template="#/components/schemas/{model}")
-    spec["components"]["schemas"] |= report.pop("$defs")
-    spec["paths"][SYNC_PATH]["post"]["requestBody"] = {
-        "required": True,
-        "content": {"application/json": {"schema": report}},
-    }
+    """FastAPI does not see the guard, and so not its token."""
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     spec["security"], spec["paths"]["/healthz"]["get"]["security"] = [{"token": []}], []
     return spec

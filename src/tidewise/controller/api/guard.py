@@ -1,19 +1,19 @@
 """What every request passes before a route sees it: the token, its rights, and the limit on its body."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
+from pydantic import ValidationError
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tidewise.contracts.report import SYNC_PATH
+from tidewise.contracts.policy import explain
+from tidewise.contracts.report import REPORT, SYNC_PATH
 from tidewise.controller.access import Role, Token
 from tidewise.controller.controller import Controller
 from tidewise.controller.refusal import RefusalError
 
 MAX_BODY, MAX_REPORT = 2**16, 2**20
-BODY_S = 10.0
 PANEL_HEADERS = [
     (b"content-security-policy", b"default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"),
     (b"x-content-type-options", b"nosniff"),
@@ -44,6 +44,8 @@ class Guard:
             if token.role not in (needed, "operator"):
                 raise RefusalError(403, f"token {token.name!r} has the role {token.role}, and this needs {needed}")
             body = await _body(receive, MAX_REPORT if needed == "agent" else MAX_BODY)
+            if scope["path"] == SYNC_PATH and scope["method"] == "POST":
+                return await _sync(controller, body, send)
         except RefusalError as refusal:
             challenge = {"www-authenticate": "Bearer"} if refusal.status == 401 else None
             return await JSONResponse({"detail": str(refusal)}, refusal.status, challenge)(scope, receive, send)
@@ -57,6 +59,17 @@ class Guard:
         return await self.app(scope, replay, send)
 
 
+async def _sync(controller: Controller, body: bytes, send: Send) -> None:
+    """Agents call a thousand times a second, and the framework would double what that costs."""
+    try:
+        reply = controller.sync(REPORT.validate_json(body), time.time())
+    except ValidationError as error:
+        raise RefusalError(422, explain(error.errors())) from error
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": reply})
+
+
 def _token(controller: Controller, authorization: str) -> Token:
     scheme, _, secret = authorization.partition(" ")
     if scheme.lower() == "bearer" and (token := controller.access.check(secret.strip(), time.time())):
@@ -67,19 +80,16 @@ def _token(controller: Controller, authorization: str) -> Token:
 def _role(method: str, path: str) -> Role:
     if path == SYNC_PATH:
         return "agent"
-    return "viewer" if method in ("GET", "HEAD") and not path.startswith("/api/v1/tokens") else "operator"
+    reading = method in ("GET", "HEAD") or (method == "POST" and path.endswith("/check"))
+    return "viewer" if reading and not path.startswith("/api/v1/tokens") else "operator"
 
 
 async def _body(receive: Receive, most: int) -> bytes:
     body = bytearray()
-    try:
-        async with asyncio.timeout(BODY_S):
-            while (message := await receive())["type"] == "http.request":
-                body += message.get("body", b"")
-                if len(body) > most:
-                    raise RefusalError(413, f"the body is larger than the limit of {most:,} bytes")
-                if not message.get("more_body"):
-                    return bytes(body)
-    except TimeoutError:
-        pass
-    raise RefusalError(408, f"the body did not arrive within {BODY_S:g} s")
+    while (message := await receive())["type"] == "http.request":
+        body += message.get("body", b"")
+        if len(body) > most:
+            raise RefusalError(413, f"the body is larger than the limit of {most:,} bytes")
+        if not message.get("more_body"):
+            return bytes(body)
+    raise RefusalError(400, "the body was cut short")

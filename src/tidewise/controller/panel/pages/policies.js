@@ -62,13 +62,15 @@ export function create(kind) {
   return session.operator && h("button", { onclick: open }, `New ${kind} policy`);
 }
 
+const brief = (policy) => JSON.stringify(policy, null, 1).replace(/\s*\n\s*/g, " ").replaceAll('"', "").slice(1, -1).trim();
+
 export function policies(element) {
   return async () => {
     const lists = await Promise.all(Object.values(KINDS).map((kind) => get(`v1/${kind.path}`)));
     const section = ([kind, { title, none }], place) => {
       const columns = [
         ["Name", (row) => link(row.name, "policies", kind, row.name)],
-        ["Settings", (row) => h("code.clip", row.toml.trim().split(/\s*\n\s*/).join("  "))],
+        ["Settings", (row) => h("code.clip", brief(row.policy))],
         ["#Version", (row) => row.version],
       ];
       return card(null, h("div.heading", h("h2", title), create(kind)), lists[place].length ? table(columns, lists[place]) : h("p.note", none));
