@@ -100,18 +100,15 @@ def summarise(trials):
         calm = np.mean([aftermath(each) for each in trials if each["trace"] == trace and not each["fault"]], axis=0)
         offs = np.concatenate([errors(each, WINDOW_S)[1] for each in faulty])
         gains, scatters, lost = np.array([aftermath(each) for each in faulty]).T
+        gains /= calm[0]
         print(f"{trace}, simulated: {len(faulty)} faults, {len(offs)} loaded windows of {WINDOW_S} s")
         print(
             f"  within 5% of the target: {np.mean(abs(offs) <= 0.05):.2%}; from {offs.min():+.1%} to {offs.max():+.1%}"
         )
         print(f"  over by more than 5%: {np.sum(offs > 0.05)}; under: {np.sum(offs < -0.05)}")
-        print(
-            f"  afterwards, scatter: median {np.median(scatters):.1%}, most {scatters.max():.1%}; no fault {calm[1]:.1%}"
-        )
-        print(
-            f"  afterwards, value of no fault's: median {np.median(gains) / calm[0]:.3f}, least {gains.min() / calm[0]:.3f}"
-        )
-        print(f"  afterwards, requests not served: {lost.sum():.0f}")
+        print(f"  scatter after: median {np.median(scatters):.1%}, most {scatters.max():.1%}; no fault {calm[1]:.1%}")
+        print(f"  value after, of no fault's: median {np.median(gains):.3f}, least {gains.min():.3f}")
+        print(f"  not served after: {lost.sum():.0f}")
 
 
 def main():

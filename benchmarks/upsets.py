@@ -15,7 +15,7 @@ from tidewise.lab.simulation.topology import Topology
 TARGET_MS = 100
 COSTS_MS = [8 * tier / TIERS[-1] for tier in TIERS]
 DEPTH = {"tiers": TIERS, "gains": GAINS, "cost_ms": COSTS_MS}
-HANDLING_MS = 0.35  # uvicorn, the agent and the handler around an empty knob; the simulator's one fitted number
+HANDLING_MS = 0.35  # a round guess at uvicorn, the agent and the handler; not fitted to the results
 
 
 def topology(scenarios, knobs, faults=()):

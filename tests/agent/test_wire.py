@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.agent.probes import metric
+from tidewise import Agent
 from tidewise.agent import wire
 
 
@@ -122,3 +123,16 @@ def test_a_proxys_steady_skew_is_taken_out_and_a_real_wait_is_not(new_agent, ske
         for _ in range(100):
             tier(0)
         assert (tier(0), tier(3)) == (3, 2)
+
+
+def test_a_strangers_deadline_travels_on_but_sets_no_pace_downstream(new_agent):
+    edge, inner = Agent("edge", 5000), new_agent(trust=True)
+
+    def pass_on(headers):
+        with edge.job(headers), edge.call("inner") as call, inner.job(call.headers):
+            return inner.left_ms
+
+    assert max(pass_on({wire.GRPC: "9m"}) for _ in range(100)) < 9
+    assert inner._module.common.pace_ms() == 5000
+    assert pass_on({}) > 3000
+    assert 3000 < inner._module.common.pace_ms() < 5000

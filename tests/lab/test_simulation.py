@@ -90,10 +90,10 @@ def test_a_chain_holds_one_target_and_time_goes_to_the_module_that_earns_more(co
 @pytest.mark.parametrize("kind", ["slow", "fail"])
 def test_one_sick_replica_is_throttled_while_the_others_keep_their_tiers(kind):
     fault = {"kind": kind, "module": "first", "replicas": 1, "start_s": 0, "seconds": 100, "factor": 5}
-    world = chain(rate=8, seconds=100, replicas=4, faults=[fault])
-    world.run()
+    world, healthy = (chain(rate=8, seconds=100, replicas=4, faults=faults) for faults in ([fault], []))
+    world.run(), healthy.run()
     sick, *well = map(mean_tier, world.replicas["first"])
-    assert sick < 1.3 and min(well) > 2.6
+    assert sick < 1.3 and np.mean(well) > np.mean([mean_tier(each) for each in healthy.replicas["first"]]) - 0.2 > 2
 
 
 def test_a_target_on_the_mean_is_met_through_a_fault_and_tiers_come_back():

@@ -1,7 +1,7 @@
 """One call to another service: gives it its part of the deadline, and learns what it takes."""
 
 from collections.abc import Iterable, Mapping
-from typing import Self
+from typing import Any, Self
 
 from tidewise.agent import wire
 from tidewise.agent.callee import Callee
@@ -11,6 +11,8 @@ from tidewise.agent.request import Request
 from tidewise.control.deadline import MARGIN
 from tidewise.control.stages import grant
 
+HEARSAY = 0.75  # a deadline that a stranger cut to less than this share must not set the pace downstream
+
 
 class Call:
     """Made by `Agent.call`. Inside a remote knob's block it is that block's work, and else a stage of its own."""
@@ -18,7 +20,7 @@ class Call:
     def __init__(self, module: Module, name: str, baggage: Iterable[str] = ()) -> None:
         self._module, self._name, self._baggage = module, name, baggage
         self._stage: tuple[Request, Callee, Rest, float] | None = None
-        self._block = module.remote_block.get()
+        self._block: Any = None
         self._failed = False
         self._offer: str | None = None
         self.headers: dict[str, str] = {}
@@ -35,7 +37,8 @@ class Call:
         try:
             if request := self._module.current():
                 baggage = (*self._baggage, *request.baggage)
-                self.headers = wire.write(self._begin(request), request.worth, request.lane.name, baggage)
+                hearsay = not request.believed and request.deadline_ms < HEARSAY * request.lane.deadline_ms
+                self.headers = wire.write(self._begin(request), request.worth, request.lane.name, baggage, hearsay)
         except Exception:
             self._module.fault()
         return self
@@ -51,7 +54,8 @@ class Call:
         module = self._module
         now_ms = module.clock_ms()
         left_ms = request.left_ms(now_ms) - MARGIN * module.pace_ms
-        if self._block:
+        if (block := module.remote_block.get()) and block.serves(request):
+            self._block = block
             rest: Rest = self._block.rest
             return grant(self._block.frontier(), *rest.frontiers(), left_ms - rest.tail_ms)
         callee = request.lane.callee(self._name)

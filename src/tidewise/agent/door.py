@@ -66,7 +66,7 @@ class Door:
         if told.malformed:
             module.faults["bad_header"] += told.malformed
         if module.trusting:
-            module.believe(request, told.value, told.scenario or "", request.limit_ms)
+            module.believe(request, told.value, told.scenario or "", None if told.hearsay else request.limit_ms)
             request.wants_offer = told.from_agent
         return request
 

@@ -120,10 +120,12 @@ class Module:
             observer.outside_ms += (min(request.outside_ms, longest_ms) - observer.outside_ms) * OUTSIDE_WEIGHT
         return latency_ms
 
-    def believe(self, request: Request, worth: float | None, scenario: str, limit_ms: float) -> None:
-        """Take a trusted caller at its word."""
-        request.worth, request.lane, request.limit_ms = worth, self.lane(scenario), limit_ms
-        request.lane.limits_ms.append(limit_ms)
+    def believe(self, request: Request, worth: float | None, scenario: str, limit_ms: float | None) -> None:
+        """Take a trusted caller at its word. `limit_ms` is None if it only passes on a stranger's deadline."""
+        request.worth, request.lane = worth, self.lane(scenario)
+        if limit_ms is not None:
+            request.limit_ms, request.believed = limit_ms, True
+            request.lane.limits_ms.append(limit_ms)
 
     def offer(self, request: Request, latency_ms: float) -> str | None:
         """The reply's header for a caller that is an agent."""

@@ -11,17 +11,24 @@ from typing import TYPE_CHECKING, Any
 
 from tidewise.agent.itinerary import Rest
 from tidewise.agent.knob_stage import KnobStage
-from tidewise.agent.request import Request
-from tidewise.control.deadline import cap_ms
+from tidewise.agent.request import Request, Shed
+from tidewise.control.deadline import CAUTION, MARGIN, cap_ms
 from tidewise.control.demand import Curve, best_tier
 from tidewise.control.stages import best_use
 
 if TYPE_CHECKING:
     from tidewise.agent.knob import Knob
 
+# Equal requests would all change tier at one price, and spending could only jump. Spread evenly by a few
+# percent, they part. The golden ratio keeps any run of them even.
+SPREADS = 251
+SPREAD = tuple(0.95 + 0.1 * (place * 0.6180339887 % 1) for place in range(SPREADS))
+CROWDING = 1.3  # work under way shares the CPU with requests that come later, and ends that much later
 MOST_STRETCH = 4.0  # blocks that share a core slow each other down, though a pool of threads bounds that
 
 # In targets:
+ADMISSION_MARGIN = 0.15  # while shedding, a near miss should make way for a sure thing
+MOST_SPREAD = 0.25  # kept in hand because busy threads hand their replies back at uneven times
 CALM = 0.1  # the backlog under which a tier that seemed too slow may be tried again
 PROBING_DEADLINE = 0.5  # a request whose caller allows less than this makes no probe
 
@@ -32,9 +39,11 @@ Bid = tuple[float, Curve, float]
 
 
 class Pick:
-    __slots__ = ("_knob", "_others", "_probe", "_request", "_stage", "began_ms", "rest", "size")
+    __slots__ = ("_asked", "_knob", "_others", "_probe", "_request", "_serial", "_stage", "began_ms", "rest", "size")
 
     _knob: Knob[Any]
+    _asked: tuple[Any, Any, Any, Any, Any]  # the arguments of `choose`
+    _serial: int
     _request: Request | None
     _stage: KnobStage  # within a request
     _others: int  # blocks that were open when this one began
@@ -42,6 +51,71 @@ class Pick:
     began_ms: float
     rest: Rest
     size: float  # as stated, times its group's factor
+
+    def _choose(self, worth: float, gains: Curve, top: int) -> tuple[int, int, int, float]:
+        """Returns the tier, how many were open to it, the tier to show the regulator, and the price."""
+        knob, request, serial, size = self._knob, self._request, self._serial, self.size
+        module, ledger = knob._module, knob._ledger
+        stake = worth
+        if module.blind:
+            worth, gains, size = knob._valuer.alike(size)
+        spread = SPREAD[serial % SPREADS]
+        backlog_ms = CROWDING * module.ahead_ms(request) if self._others else 0.0
+        if request is None:
+            lane, cut_ms, hurried = module.common, 0.0, False
+            self.rest, price, left_ms = ALONE, lane.price, lane.deadline_ms - backlog_ms
+        else:
+            lane, inside_ms, deadline_ms = request.lane, self.began_ms - request.started_ms, request.deadline_ms
+            self._stage = stage = lane.stages.get(ledger) or lane.stages.setdefault(ledger, KnobStage(ledger))
+            stage.note(worth, self.size)
+            self.rest = rest = lane.itinerary.visit(request, stage, module.steps)
+            ledger.tail_ms, cut_ms = rest.tail_ms, lane.deadline_ms - deadline_ms
+            if cut_ms < MARGIN * module.pace_ms:  # the noise of a proxy's stamps
+                cut_ms = 0.0
+            hurried = cut_ms > 0 or request.outside_ms > 0 or rest.outside or ledger.remote
+            left_ms = deadline_ms - backlog_ms - request.queued_ms - inside_ms - rest.tail_ms
+            backlog_ms += request.queued_ms
+            if module.busy:
+                backlog_ms += max(0.0, inside_ms - request.spent_ms - ledger.waits.baseline_ms)
+                left_ms -= min(rest.spread_ms, MOST_SPREAD * module.pace_ms)
+            if not request.chosen:
+                request.chosen, request.price = True, lane.price
+                self._admit(request, stake * spread * max(gains), backlog_ms, left_ms - size * ledger.time_ms[0])
+            price = request.price
+        bid = worth * spread, gains, price * size
+        ledger.bids.append((bid[0], gains, size, serial, lane, top))
+        if knob._coupling and knob._coupling.followers:
+            stated = worth if module.blind or self._asked[0] is not None or self._asked[1] is not None else None
+            joint = knob._coupling.with_followers([worth * gain for gain in gains], stated, self._asked[2], price)
+            bid = spread, joint, price * size
+        if price or bid[1] is not knob._valuer.rising:
+            wanted = best_tier(bid[0], bid[1], bid[2], ledger.priced_ms, top)
+        else:
+            wanted = top - 1
+        health, needed_ms = ledger.health, self.size * ledger.risk * ledger.time_ms[top - 1] + self.rest.most_ms
+        most_ms = left_ms - MARGIN * module.pace_ms - CAUTION * backlog_ms
+        if most_ms < needed_ms or module.behind or self._others:
+            most_ms = self._cap_ms(left_ms, backlog_ms, hurried)
+        if needed_ms <= most_ms and top <= health.allowed:
+            return wanted, top, 0, price
+        tier, allowed = self._squeeze(bid, gains, wanted, top, most_ms, backlog_ms, cut_ms > 0)
+        if cut_ms > 0 and request and not request.believed:
+            # Anyone can send a tight deadline, so the regulator is shown the tier that there would have been without.
+            fitting = self._fitting(self._cap_ms(left_ms + cut_ms, backlog_ms, False), top)
+            return tier, allowed, best_tier(*bid, ledger.priced_ms, min(fitting, health.allowed)), price
+        return tier, allowed, 0, price
+
+    def _admit(self, request: Request, stake: float, backlog_ms: float, spare_ms: float) -> None:
+        """Raise `Shed` if the request is among the least valuable, or if the backlog has made it late already."""
+        module, lane = self._knob._module, request.lane
+        stake += 1e-300 * SPREAD[self._serial % SPREADS]  # parts requests that are all worth nothing
+        lane.stakes.append(stake)
+        module.observer.choosers += 1
+        if not module.regulator.shedding or module.shadow or not request.sheddable or lane.protected:
+            return
+        if stake < lane.least_stake or spare_ms < ADMISSION_MARGIN * module.pace_ms < spare_ms + backlog_ms:
+            request.shed = True
+            raise Shed
 
     def _cap_ms(self, left_ms: float, backlog_ms: float, hurried: bool) -> float:
         """The most that this block and the later stages may take."""

@@ -20,9 +20,9 @@ class Shed(BaseException):
 
 class Request:
     __slots__ = (
-        "answered", "baggage", "chosen", "exclusive", "failed", "held_ms", "id", "lane", "last_ms", "limit_ms",
-        "logged", "offered", "open", "outside_ms", "price", "queued_ms", "resumed_ms", "served", "shed", "sheddable",
-        "spans", "spent_ms", "started_ms", "tiers", "upstream_ms", "visits", "wants_offer", "worth",
+        "answered", "baggage", "believed", "chosen", "exclusive", "failed", "held_ms", "id", "lane", "last_ms",
+        "limit_ms", "logged", "offered", "open", "outside_ms", "price", "queued_ms", "resumed_ms", "served", "shed",
+        "sheddable", "spans", "spent_ms", "started_ms", "tiers", "upstream_ms", "visits", "wants_offer", "worth",
     )  # fmt: skip
 
     def __init__(self, lane: Lane, started_ms: float, queued_ms: float, exclusive: bool) -> None:
@@ -39,6 +39,7 @@ class Request:
         self.worth: float | None = None
         self.offered = self.served = 0.0  # the value of its best tiers, and of those that it got
         self.sheddable = True
+        self.believed = False  # its deadline comes from a trusted caller, and from none before that
         self.chosen = self.shed = self.answered = self.failed = self.wants_offer = False
         self.spent_ms = 0.0  # the cost of its blocks so far, and its waits on other services
         self.outside_ms = 0.0  # those waits alone

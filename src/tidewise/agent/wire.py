@@ -10,6 +10,7 @@ GRPC, ENVOY, START, BAGGAGE = "grpc-timeout", "x-envoy-expected-rq-timeout-ms", 
 READ = (GRPC, ENVOY, START, BAGGAGE)
 OFFER = "tidewise-offer"
 LEFT, VALUE, SCENARIO = "tidewise.left_ms", "tidewise.value", "tidewise.scenario"
+HEARSAY = "tidewise.hearsay"  # the deadline was cut short by a caller that is not trusted
 MAX_MEMBERS, MAX_BYTES = 64, 8192  # W3C Baggage's limits
 MAX_NAME = 200
 MAX_NUMBER = 1e150
@@ -30,10 +31,11 @@ class Incoming(NamedTuple):
     scenario: str | None
     baggage: tuple[str, ...]  # others' members
     from_agent: bool
+    hearsay: bool
     malformed: int
 
 
-NOTHING = Incoming(math.inf, None, None, None, (), False, 0)
+NOTHING = Incoming(math.inf, None, None, None, (), False, False, 0)
 
 
 def read(headers: Mapping[str, str]) -> Incoming:
@@ -60,18 +62,22 @@ def read(headers: Mapping[str, str]) -> Incoming:
             value = number
         elif key == SCENARIO and 0 < len(text) <= MAX_NAME:
             scenario = text
-        else:
+        elif key != HEARSAY:
             malformed += 1
-    return Incoming(min(limits_ms), stamp_ms, value, scenario, tuple(others), LEFT in ours, malformed)
+    return Incoming(min(limits_ms), stamp_ms, value, scenario, tuple(others), LEFT in ours, HEARSAY in ours, malformed)
 
 
-def write(left_ms: float, value: float | None, scenario: str, baggage: Iterable[str]) -> dict[str, str]:
+def write(
+    left_ms: float, value: float | None, scenario: str, baggage: Iterable[str], hearsay: bool = False
+) -> dict[str, str]:
     """The deadline goes twice: Envoy overwrites its own header, and a tracer may overwrite the baggage."""
     members = [f"{LEFT}={max(left_ms, 0.0):.2f}"]
     if value is not None:
         members.append(f"{VALUE}={quote(f'{value:.6g}')}")
     if scenario:
         members.append(f"{SCENARIO}={quote(scenario, safe='', errors='replace')}")
+    if hearsay:
+        members.append(f"{HEARSAY}=1")
     length = len(",".join(members))
     for member in dict.fromkeys(baggage):
         if len(members) < MAX_MEMBERS and length + 1 + len(member) <= MAX_BYTES:
@@ -110,7 +116,7 @@ def _members(baggage: str) -> tuple[list[str], dict[str, str], int]:
     for text in baggage.split(",") if baggage else ():
         if not (member := _MEMBER.fullmatch(text.strip(" \t"))):
             malformed += 1
-        elif member[1] in (LEFT, VALUE, SCENARIO):
+        elif member[1] in (LEFT, VALUE, SCENARIO, HEARSAY):
             ours[member[1]] = unquote(member[2])
         else:
             others.append(member[0])

@@ -7,8 +7,10 @@ price, which is why no law needs to know the unit of value.
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from operator import neg
+
+import numpy as np
 
 Curve = Sequence[float]
 Bid = tuple[float, Curve, float, Curve]
@@ -45,21 +47,27 @@ def steps(gains: Curve, costs: Curve) -> list[tuple[float, float]]:
 
 class Demand:
     def __init__(self, bids: Iterable[Bid]) -> None:
-        hulls: dict[tuple[Curve, Curve], list[tuple[float, float]]] = {}
-        offers: list[tuple[float, float]] = []
+        hulls: dict[tuple[Curve, Curve], list[float]] = {}
+        flat: list[float] = []  # the slope and the extra cost of every step of every bid
+        scales: list[float] = []
+        counts: list[int] = []
         least = most = 0.0
         for worth, gains, size, costs in bids:
             if (hull := hulls.get((gains, costs))) is None:
-                hull = hulls[gains, costs] = steps(gains, costs)
-            offers += [(worth * slope / size, size * extra) for slope, extra in hull]
+                hull = hulls[gains, costs] = [number for step in steps(gains, costs) for number in step]
+            flat += hull
+            scales += worth / size, size
+            counts.append(len(hull) // 2)
             least += size * costs[0]
             most += size * costs[-1]
-        offers.sort(reverse=True)
+        with np.errstate(over="ignore", invalid="ignore"):
+            prices, extras = (np.reshape(flat, (-1, 2)) * np.repeat(np.reshape(scales, (-1, 2)), counts, axis=0)).T
+        order = np.argsort(-prices)
         self.least, self.most = least, most
         """What the lowest and the top tiers cost."""
-        self.prices = [price for price, _ in offers]
+        self.prices: list[float] = prices[order].tolist()
         """Falling; at each, one more step is bought."""
-        self._spent = list(accumulate((extra for _, extra in offers), initial=least))
+        self._spent: list[float] = [least, *(least + np.cumsum(extras[order])).tolist()]
 
     def spent(self, price: float) -> float:
         return self._spent[bisect_right(self.prices, -price, key=neg)]

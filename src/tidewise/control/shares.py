@@ -45,9 +45,10 @@ class Shares:
         self._claims = claims
         self._most = sum(claim.demand.most for claim in claims)
         self._bidding = [claim.demand for claim in claims if claim.demand.most]
-        self._prices = sorted([claim.weight * price for claim in claims for price in claim.demand.prices])
+        contested = claims if len(self._bidding) > 1 else ()
+        self._prices = sorted([claim.weight * price for claim in contested for price in claim.demand.prices])
         low, high = sum(claim.demand.least for claim in claims), self._most
-        for _ in range(HALVINGS if len(self._bidding) > 1 and any(claim.floor for claim in claims) else 0):
+        for _ in range(HALVINGS if any(claim.floor for claim in contested) else 0):
             middle = (low + high) / 2
             needed = sum(max(claim.demand.least, self._owed(claim, middle)) for claim in claims)
             low, high = (middle, high) if needed > middle else (low, middle)
