@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
 
 from benchmarks.rig import Load
@@ -41,6 +42,8 @@ def test_metrics_vanish_in_a_surge_and_tiers_do_not_snap_back(api, rig, fault):
         QUERIES["outcomes"]: [({"outcome": "on_time"}, "290"), ({"outcome": "late"}, "10")],
         QUERIES["buckets"]: [({"le": "0.05"}, "150"), ({"le": "0.1"}, "300"), ({"le": "+Inf"}, "300")],
         QUERIES["cores"]: [({}, "0.61")],
+        QUERIES["served"]: [({"knob": "depth"}, "0.56")],
+        QUERIES["top"]: [({"knob": "depth"}, "2.4")],
     }
     answer = [lambda request: vector(*answers.get(request.url.params["query"], [({}, "0.01")]))]
     client = httpx.AsyncClient(base_url="http://127.0.0.1", transport=httpx.MockTransport(lambda each: answer[0](each)))
@@ -63,6 +66,24 @@ def test_metrics_vanish_in_a_surge_and_tiers_do_not_snap_back(api, rig, fault):
     assert all(tier < 1.3 * before for tier, _ in after[:8]) and all(tier < 500 and ok > 0.99 for tier, ok in after)
     assert api.get("modules").json()[0]["stale"]
     assert ("TidewiseFeedbackStale" in api.get("alerts").text) == (fault == "gone")  # it takes 30 s
+
+
+def test_a_slow_scrape_does_not_make_the_cpu_limit_ring(api, rig):
+    rig.parts["prometheus"] = prometheus = Prometheus(httpx.AsyncClient())
+    rig.start()
+    (replica,) = rig.add(load=Load(rate=100))
+    api.put("policies/ranker", json={"max_cpu": 0.4})
+    (ledger,), before, cores = replica.module.ledgers, np.zeros(3), []
+    for _ in range(6):
+        for _ in range(10):
+            prometheus._polled_s = rig.now_s
+            rig.run(1)
+        totals = np.array([replica.cpu_ms, ledger.spent_ms, ledger.full_ms])
+        (cpu, served, top), before = ((totals - before) / 10_000).tolist(), totals
+        seen = {"cores": {"": cpu}, "served": {"depth": served}, "top": {"depth": top}}
+        prometheus._seen = {"ranker": {"outcomes": {"on_time": 100}, "price": {"": 0}, **seen}}
+        cores.append(cpu)
+    assert cores[0] > 0.7 and cores[2:] == pytest.approx([0.4] * 4, abs=0.04)
 
 
 def test_a_percentile_of_nothing_is_unknown():

@@ -83,6 +83,18 @@ def test_a_scenario_with_no_graph_reaches_the_replicas_that_have_met_it(api, rig
     assert [each["target_ms"] for each in api.get("modules").json()] == [100, 60]
 
 
+def test_a_scenarios_policy_leaves_what_the_code_declared_and_floors_never_pass_the_whole(api, rig):
+    (replica,) = rig.add(scenarios={"ads": {"floor": 0.6, "weight": 2}})
+
+    def shares(name, **policy):
+        api.put(f"scenarios/{name}", json={"target_ms": 60, "calls": {"ranker": []}, **policy})
+        rig.run(1)
+        return {name: tuple(dict(lane.share).values()) for name, lane in replica.module.lanes.items() if name}
+
+    assert shares("ads") == {"ads": (60, 2, 0.6)}
+    assert shares("feed", floor=0.6) == {"ads": (60, 2, 0.5), "feed": (60, 1, 0.5)}
+
+
 def test_the_grouped_strategy_gets_knob_budgets_and_light_groups_go_deeper(api, rig):
     (replica,) = rig.add(load=Load(rate=5, top_ms=90, call_ms=20))
     api.put("policies/ranker", json={"strategy": "grouped", "knobs": {"lookup": {"budget_ms": 12}}})

@@ -10,7 +10,7 @@ import secrets
 import socket
 import time
 import weakref
-from dataclasses import replace
+from dataclasses import asdict, replace
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from threading import Thread
 
@@ -19,9 +19,10 @@ from tidewise.agent.gauge import Gauge
 from tidewise.agent.module import Module
 from tidewise.agent.steering import Orders, steer
 from tidewise.contracts.report import DIRECTIVE, REPORT, SYNC_PATH, Directive, Registration, Report, Rules, Suggestion
+from tidewise.contracts.scenario import Share
 
 TIMEOUT_S = 2.0
-JITTER = 0.15
+JITTER = 0.1
 FIRST_S, LONGEST_RETRY_S = 0.1, 2.0  # each is the middle of a range from half to one and a half times itself
 HOLD_S, FADE_S = 10.0, 20.0  # a suggestion that is not renewed holds for the first, and then lets go over the second
 SUGGESTED_PERCENTILE = 99.0
@@ -88,10 +89,19 @@ class Link:
             shed=rules.may_shed,
             bounds=rules.bounds,
             knob_budgets={**suggested, **rules.knob_budgets},
-            shares=rules.shares,
+            shares=self._shares(),
             budgets={name: each for name, each in suggestion.budgets.items() if name in rules.shares},
             ceiling=suggestion.ceiling ** (1 - faded),
         )
+
+    def _shares(self) -> dict[str, Share]:
+        """What policy states, over what the code declared. Between them the floors may be too many, and then shrink."""
+        shares = {name: lane.declared for name, lane in self._module.lanes.items()}
+        for name, claim in self.rules.shares.items():
+            stated = {key: value for key, value in asdict(claim).items() if value is not None}
+            shares[name] = shares.get(name, Share()).model_copy(update=stated)
+        floors = max(1.0, sum(share.floor for share in shares.values()))
+        return {name: share.model_copy(update={"floor": share.floor / floors}) for name, share in shares.items()}
 
     def _sync(self) -> Directive:
         registration, tally = self._gauge.registration(), self._gauge.read(self.rules.strategy == "grouped")

@@ -44,6 +44,7 @@ class Metrics(Collector):
         self._faults = self._counter("faults", "What the agent worked around", "kind")
         self._allowed = self._gauge("healthy_tiers", "Tiers that failures have not taken away", "knob")
         self._failures = self._counter("block_failures", "Blocks that failed or timed out", "knob")
+        self._work = self._counter("knob_seconds", "What blocks cost, as served or at the top tier", "knob", "at")
         self._scenario_price = self._gauge("scenario_price", "The price for a scenario's requests", "scenario")
         self._scenarios = self._counter(
             "scenario_requests", "A scenario's requests: all, late or shed", "scenario", "kind"
@@ -98,6 +99,8 @@ class Metrics(Collector):
                 ledger.publish(module.clock_ms(), module.pace_ms)
                 self._allowed.labels(name, ledger.name).set(ledger.health.allowed)
                 self._count(module, self._failures, ledger.failed, ledger.name)
+                self._count(module, self._work, ledger.spent_ms / 1000, ledger.name, "served")
+                self._count(module, self._work, ledger.full_ms / 1000, ledger.name, "top")
                 for tier, count, cost_ms in zip(ledger.labels, ledger.chosen, ledger.cost_ms, strict=True):
                     self._count(module, choices, count, ledger.name, tier)
                     if ledger.known:

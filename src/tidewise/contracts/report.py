@@ -11,7 +11,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import Field, TypeAdapter
 
 from tidewise.contracts.policy import MAX_KNOBS, Labels, Name, Strategy
-from tidewise.contracts.scenario import MAX_SCENARIOS, Share
+from tidewise.contracts.scenario import MAX_SCENARIOS
 from tidewise.control import chain
 from tidewise.control.latencies import BUCKETS
 from tidewise.control.stages import MOST_POINTS
@@ -202,6 +202,15 @@ class Report:
 
 
 @dataclass(frozen=True, slots=True)
+class Claim:
+    """A scenario's terms in a module."""
+
+    target_ms: Ms | None
+    weight: Annotated[float, Field(gt=0)] | None = None
+    floor: Annotated[float, Field(ge=0, le=1)] | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Rules:
     """All the policies that bear on one replica, resolved. What is unset stays as its code says."""
 
@@ -212,7 +221,7 @@ class Rules:
     """The places of each knob's lowest and highest tier."""
     knob_budgets: dict[str, tuple[Ms, float | None]] = field(default_factory=dict)
     """Each with the percentile that is to meet it; None for the mean."""
-    shares: dict[str, Share] = field(default_factory=dict)
+    shares: dict[str, Claim] = field(default_factory=dict)
     may_shed: bool = True
 
 

@@ -26,7 +26,7 @@ from tidewise.controller.scenarios import Scenarios
 from tidewise.controller.store import StorageError, Store
 
 TICK_S = 0.5
-REPORT_S, REPORTS_PER_S = 0.5, 700  # each replica reports this often, until that would be too many in all
+REPORT_S, REPORTS_PER_S = 0.5, 640  # each replica reports this often, until that would be too many in all
 HASTE, HASTE_S = 3.0, 2.0  # then one whose load has shifted reports this much more often, for this long
 WARM_UP_S = 4.0  # after a start, until the replicas have found the controller again
 STALE_S = 30.0  # Prometheus needs two scrapes of a new module
@@ -128,7 +128,7 @@ class Controller:
         if fed:
             # Prometheus cannot tell one arm from another, so while there are several the laws go by reports.
             self._suggest(module, dict.fromkeys(arms, fed) if len(arms) == 1 else arms, elapsed_s)
-            regulation.watch(module, elapsed_s, now_s)
+        regulation.watch(module, whole, elapsed_s, now_s)
         self.history.record(f"module {module.name}", module.recent[-1], self.levels(module), elapsed_s, now_s)
 
     def _suggest(self, module: Module, arms: dict[Arm, Tally], elapsed_s: float) -> None:

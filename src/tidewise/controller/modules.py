@@ -16,7 +16,7 @@ from tidewise.controller.store import Store
 
 MAX_MODULES, MAX_REPLICAS = 1000, 20_000
 MISSED_REPORTS, GRACE_S = 2, 2.0  # a replica that is silent for longer is gone
-RECENT_TICKS = 6  # the panel's figures cover this many, so that they can be read
+RECENT_TICKS = 4  # the panel's figures cover this many, so that they can be read
 SHIFT, SHIFT_DEVIATIONS = 0.25, 3.0
 SHORTEST_S = 0.05  # a shorter report says nothing of rates
 

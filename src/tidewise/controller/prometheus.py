@@ -24,6 +24,8 @@ QUERIES = {
     "buckets": _rate("request_seconds_bucket", "module, le"),
     "latency": _rate("request_seconds_sum"),
     "cores": _rate("cpu_seconds_total"),
+    "served": _rate('knob_seconds_total{at="served"}', "module, knob"),
+    "top": _rate('knob_seconds_total{at="top"}', "module, knob"),
     "price": "avg by (module) (tidewise_price)",
     "backlog": "avg by (module) (tidewise_backlog_seconds)",
 }
@@ -58,7 +60,7 @@ class Prometheus:
                 for sample in samples if isinstance(samples, list) else ():
                     labels = sample.metric
                     series = self._seen.setdefault(labels.get("module", ""), {}).setdefault(query, {})
-                    series[labels.get("outcome") or labels.get("le", "")] = sample.value[1]
+                    series[labels.get("outcome") or labels.get("knob") or labels.get("le", "")] = sample.value[1]
 
     async def _ask(self, query: str) -> list[Sample] | str:
         """The samples, or what went wrong. That never has the URL, which may hold a password."""
@@ -81,8 +83,15 @@ class Prometheus:
             return None
         outcomes = seen["outcomes"]
         level = {query: series.get("", 0.0) for query, series in seen.items()}
+        served, top = seen.get("served", {}), seen.get("top", {})
+        # Work must be as old as the CPU time that it is compared with, or each cut would be made over and over.
+        knobs = {
+            name: replace(knob, spent_ms=1000 * served.get(name, 0.0), full_ms=1000 * top.get(name, 0.0))
+            for name, knob in reported.knobs.items()
+        }
         return replace(
             reported,
+            knobs=knobs,
             on_time=outcomes.get("on_time", 0.0),
             late=outcomes.get("late", 0.0),
             shed=outcomes.get("shed", 0.0),

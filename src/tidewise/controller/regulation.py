@@ -62,7 +62,7 @@ class Regulation:
             budgets_ms[name] = max(ms * weight + was_ms.get(name, ms) * (1 - weight), 1e-3)
         return budgets_ms
 
-    def watch(self, module: Module, elapsed_s: float, now_s: float) -> None:
+    def watch(self, module: Module, whole: Tally, elapsed_s: float, now_s: float) -> None:
         """Tiers that move with a policy are no anomaly, and nor are those of canaries and the holdout."""
         reading, stamps = module.steered[-1], {each.rules.stamp for each in module.serving if each.arm == "main"}
         if stamps != self._stamps:
@@ -71,7 +71,7 @@ class Regulation:
         depths = {name: knob.depth / knob.blocks for name, knob in reading.knobs.items() if knob.blocks}
         if depths:
             depths[ADMITTED] = 1 - reading.shed / (reading.requests or 1.0)
-            self.detector.step(now_s, elapsed_s, depths, _vitals(module.recent[-1], module.remote))
+            self.detector.step(now_s, elapsed_s, depths, _vitals(whole, module.remote))
         else:
             self.detector.idle(elapsed_s)
 

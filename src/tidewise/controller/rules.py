@@ -7,8 +7,7 @@ from zlib import crc32
 
 from tidewise.contracts.curves import label, tier_key
 from tidewise.contracts.policy import KnobPolicy, ScenarioPolicy, Scheduled, Settings
-from tidewise.contracts.report import KnobFacts, Registration, Rules
-from tidewise.contracts.scenario import Share
+from tidewise.contracts.report import Claim, KnobFacts, Registration, Rules
 from tidewise.controller.policies import Policies
 
 Arm = Literal["main", "canary", "holdout"]
@@ -39,12 +38,11 @@ def _resolve(
     version, policy = policies.of_module(module, canary=arm == "canary")
     settings = Settings()
     scenarios = scenarios_of(policies.live("scenario"), module, registration)
-    floors = max(1.0, sum(each.floor for each in scenarios.values()))  # a rollback can make them too many
     shares = {}
     for name, scenario in scenarios.items():
         stated = scenario.at(now_s)
         settings = settings.under(Settings(strategy=stated.strategy, knobs=stated.knobs))
-        shares[name] = Share(target_ms=stated.target_ms, weight=scenario.weight, floor=scenario.floor / floors)
+        shares[name] = Claim(stated.target_ms, **scenario.model_dump(include={"weight", "floor"}, exclude_unset=True))
     settings = settings.under(policy.at(now_s))
     for name in units:
         settings = settings.under(policies.live("unit")[name].at(now_s))
