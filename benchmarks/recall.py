@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from implicit.als import AlternatingLeastSquares
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from tidewise.demo import journey
 from tidewise.train.dssm import Dssm
@@ -35,6 +36,7 @@ def recall(users, items, bought):
 
 
 def main():
+    threadpool_limits(1, "blas")  # as implicit asks
     purchases, catalogue = journey.earlier_weeks(journey.data_folder())
     bought = later_purchases(catalogue)
     counts = sparse.csr_matrix((np.ones(len(purchases.users), np.float32), (purchases.users, purchases.items)))

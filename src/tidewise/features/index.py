@@ -32,9 +32,22 @@ def _home(key: int, size: int) -> int:
 def _slot_of(slots: Array, key: int) -> int:
     """The key's slot, or the free one where it would go."""
     at = _home(key, len(slots))
+    if at + 3 < len(slots):  # most keys lie in four slots, and looking at them all is cheaper than a wrong branch
+        near = np.uint64(
+            at + ((slots[at + 1, 0] == key) | 2 * (slots[at + 2, 0] == key) | 3 * (slots[at + 3, 0] == key))
+        )
+        if slots[near, 0] == key and slots[near, 1] != 0:
+            return np.int64(near)  # type: ignore[return-value]
     while slots[at, 1] != 0 and slots[at, 0] != key:
         at = at + 1 if at + 1 < len(slots) else 0
     return at
+
+
+@inlined
+def _expect(slots: Array, key: int) -> None:
+    at = _home(key, len(slots))
+    prefetch(slots, at)
+    prefetch(slots, at + 3)
 
 
 def slots_for(keys: int) -> int:
@@ -54,22 +67,22 @@ def find(slots: Array, keys: Array) -> Array:
     rows = np.empty(len(keys), np.int64)
     for i in range(len(keys)):
         if i + AHEAD < len(keys):
-            prefetch(slots, _home(keys[i + AHEAD], len(slots)))
+            _expect(slots, keys[i + AHEAD])
         rows[i] = (slots[_slot_of(slots, keys[i]), 1] & ROW_MASK) - 1
     return rows
 
 
 @kernel
-def find_and_mark(keys: Array, rows: Array, slots: Array, kept: int, marks: int) -> None:
-    """Like `find`, into `rows`. An entry that is found keeps the bits in `kept`, and gains those in `marks`."""
+def find_and_mark(keys: Array, rows: Array, slots: Array, marks: int) -> None:
+    """Like `find`, into `rows`. An entry that is found gets `marks` in place of its own."""
     for i in range(len(keys)):
         if i + AHEAD < len(keys):
-            prefetch(slots, _home(keys[i + AHEAD], len(slots)))
+            _expect(slots, keys[i + AHEAD])
         at = _slot_of(slots, keys[i])
         entry = slots[at, 1]
         rows[i] = (entry & ROW_MASK) - 1
-        if entry != 0 and entry != (entry & kept) | marks:  # threads share hot slots; do not write them in vain
-            slots[at, 1] = (entry & kept) | marks
+        if entry != 0 and entry != (entry & ROW_MASK) | marks:  # threads share hot slots; do not write them in vain
+            slots[at, 1] = (entry & ROW_MASK) | marks
 
 
 @kernel
@@ -77,7 +90,7 @@ def insert(slots: Array, keys: Array, entries: Array) -> None:
     """The caller has made room."""
     for i in range(len(keys)):
         if i + AHEAD < len(keys):
-            prefetch(slots, _home(keys[i + AHEAD], len(slots)))
+            _expect(slots, keys[i + AHEAD])
         at = _slot_of(slots, keys[i])
         slots[at, 0], slots[at, 1] = keys[i], entries[i]
 
@@ -109,7 +122,7 @@ def remove(slots: Array, keys: Array) -> None:
 @kernel
 def distinct(keys: Array) -> tuple[Array, Array]:
     """The different keys in order of first appearance, and each key's place among them."""
-    size = 3 * len(keys) + 1
+    size = (8 if len(keys) < 2**15 else 3) * len(keys) + 1  # sparser, while it fits the cache
     seen, found, places = np.zeros(size, np.int32), np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
     count = 0
     for i in range(len(keys)):

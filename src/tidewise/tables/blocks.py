@@ -108,7 +108,7 @@ class TextBlock(Block):
 
 @dataclass(kw_only=True)
 class ParquetBlock(Block):
-    batch: pa.RecordBatch
+    batch: pa.Table
 
     def cells(self, rows: Array, columns: Sequence[str]) -> Cells:
         texts = []
@@ -118,7 +118,7 @@ class ParquetBlock(Block):
                 continue
             values = self.batch[self.source.layout.names[self.source.place_of(column)]]
             try:
-                texts.append(_as_text(values.take(rows)))
+                texts.append(_as_text(values.take(rows).combine_chunks()))
             except pa.ArrowException as error:
                 raise InputError(f"{self.source.path}: cannot use {column!r}, of the type {values.type}") from error
         joined = pa.concat_arrays(texts)

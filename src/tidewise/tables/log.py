@@ -1,6 +1,7 @@
 """A log of any size, read a block at a time: a file, a folder that may still be growing, or standard input."""
 
 import codecs
+import csv
 import gzip
 import io
 import os
@@ -106,7 +107,7 @@ class Log:
             source, total = Source(file, Layout("parquet", reader.schema_arrow.names)), reader.metadata.num_rows
             names = [name for name in source.layout.names if self.partly or name.strip().casefold() in self.columns]
             passed = 0
-            for batch in reader.iter_batches(BLOCK_ROWS, columns=names, use_threads=False):
+            for batch in _filled(reader.iter_batches(BLOCK_ROWS, columns=names, use_threads=False)):
                 start, passed = Mark(rows=passed), passed + len(batch)
                 if passed > mark.rows:
                     end = Mark(rows=passed, size=size if passed == total else -1)
@@ -201,7 +202,31 @@ def _layout(path: Path, columns: Sequence[str], lines: Sequence[str]) -> Layout:
     filled = [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
     if 2 * sum(bool(LIBSVM.match(line)) for line in filled) > len(filled) and not HEADER.match(filled[0]):
         return Layout("libsvm", LIBSVM_COLUMNS)
-    return text_layout(path, dict.fromkeys(columns, ()), lines)
+    layout = text_layout(path, dict.fromkeys(columns, ()), lines)
+    named = sum(bool(name.strip()) for name in layout.names)
+    for number, line in enumerate(lines[: max(layout.header_line - 1, 0)], 1):
+        names = next(
+            csv.reader([line[: csv.field_size_limit()]], delimiter=layout.separator, skipinitialspace=True), []
+        )
+        if sum(bool(name.strip()) for name in names) >= max(named, 2):
+            return Layout(
+                "csv", names, layout.separator, number
+            )  # no title is so wide: a row's cell looked like a name
+    return layout
+
+
+def _filled(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Blocks of BLOCK_ROWS, however small the file's row groups are."""
+    held: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in batches:
+        held.append(batch)
+        if (rows := rows + len(batch)) >= BLOCK_ROWS:
+            table = pa.Table.from_batches(held)
+            yield table.slice(0, BLOCK_ROWS).combine_chunks()
+            held, rows = table.slice(BLOCK_ROWS).to_batches(), rows - BLOCK_ROWS
+    if rows:
+        yield pa.Table.from_batches(held).combine_chunks()
 
 
 def _past_header(head: bytes, lines: int) -> int:

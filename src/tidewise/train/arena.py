@@ -34,7 +34,7 @@ class Arena:
                 self._memory.write(old)
             finally:
                 self._view(held)
-            if size > 8 * HUGE_PAGE:  # rows are read at random, and would miss the TLB
+            if size > HUGE_PAGE:  # rows are read at random, and would miss the TLB
                 with suppress(AttributeError, OSError):  # not every system has huge pages
                     self._memory.madvise(mmap.MADV_HUGEPAGE)
         self._view(rows)

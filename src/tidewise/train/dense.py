@@ -1,7 +1,10 @@
 """Learning a PyTorch network: its gradients go through all-reduce, and those of its input back to the table."""
 
+import ctypes
 import io
+import logging
 import math
+import platform
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -22,6 +25,7 @@ from tidewise.train.networks import network_of
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 EXPORT_TOLERANCE = 1e-5
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 class Dense:
@@ -32,6 +36,7 @@ class Dense:
 
     def __init__(self, model: str, spec: Spec, settings: Settings, threads: int) -> None:
         torch.set_num_threads(threads)
+        _keep_freed_memory()
         self._device, self._lr, self._shape = (
             torch.device(Group().device),
             settings.dense_lr,
@@ -118,12 +123,13 @@ class Dense:
     def _traced(self, module: nn.Module, example: Tensor) -> bytes:
         file: Any = io.BytesIO()
         axes = {name: {0: "rows"} for name in (INPUT, *self.outputs)}
-        names: dict[str, Any] = {"input_names": [INPUT], "output_names": self.outputs}
+        names: dict[str, Any] = {"input_names": [INPUT], "output_names": list(self.outputs)}
         torch.onnx.export(module, (example,), file, dynamo=False, dynamic_axes=axes, opset_version=17, **names)
         return bytes(file.getvalue())
 
     def _exported(self, module: nn.Module, example: Tensor) -> bytes:
-        names: dict[str, Any] = {"input_names": [INPUT], "output_names": self.outputs}
+        names: dict[str, Any] = {"input_names": [INPUT], "output_names": list(self.outputs)}
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         program: Any = torch.onnx.export(
             module, (example,), dynamo=True, dynamic_shapes=({0: torch.export.Dim("rows")},), verbose=False, **names
         )
@@ -157,6 +163,13 @@ class _Chances(nn.Module):
 
     def forward(self, fields: Tensor) -> tuple[Tensor]:
         return (self.network(fields).reshape(-1).sigmoid(),)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands a step's tensors back to the system, and faulting them in again takes a sixth of the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in ((M_MMAP_THRESHOLD, 2**25), (M_TRIM_THRESHOLD, 2**28)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -68,7 +68,7 @@ class Feed:
             taken, before = position.taken, before + len(block)
             position = Position(epoch=position.epoch).model_copy(update={"marks": {**position.marks, name: block.end}})
             start = (block.done * block.start.rows / max(block.end.rows, 1)) if done is None else done
-            for batch in self._batches(block, rows[taken:], taught=True):
+            for batch in self.batches(block, rows[taken:], taught=True):
                 taken = min(taken + self._batch, len(rows))
                 at = inside.model_copy(update={"taken": taken}) if taken < len(rows) else position
                 yield Step(batch, at, start + (block.done - start) * taken / len(rows))
@@ -81,7 +81,7 @@ class Feed:
             for block in log.blocks():
                 rows = np.arange(len(block))
                 rows = rows[: MAX_VALIDATION_ROWS - before] if everything else rows[self._held(block, before)]
-                batches += self._batches(block, np.random.default_rng(0).permutation(rows), taught=False)
+                batches += self.batches(block, np.random.default_rng(0).permutation(rows))
                 before += len(block)
                 if before >= (MAX_VALIDATION_ROWS if everything else HELD_FROM_ROWS):
                     break
@@ -93,7 +93,7 @@ class Feed:
         ordinals = before + np.arange(len(block))
         return (index.shard_of(ordinals, 2**20) < self._holdout * 2**20) & (ordinals < HELD_FROM_ROWS)
 
-    def _batches(self, block: Block, rows: Array, taught: bool) -> Iterator[Batch]:
+    def batches(self, block: Block, rows: Array, taught: bool = False) -> Iterator[Batch]:
         rank, size = self._group.rank, self._group.size
         shares = [rows[start : start + self._batch][rank::size] for start in range(0, len(rows), self._batch)]
         together = max(PARSED_CELLS * size // (self._batch * len(self.columns)), 1)

@@ -120,15 +120,16 @@ def afresh(job: Job, log: Log) -> Start:
     if (first := next(blocks, None)) is None:
         raise InputError(f"{job.data} has no rows")
     spec = _completed(Spec.load(job.spec) if job.spec else _inferred(job, first, blocks), job)
-    batch = settings_of(recipe.defaults).batch
+    defaults = recipe.defaults
     if len(first) < BLOCK_ROWS and not job.follow:
         rows = len(first)
         for block in log.blocks({log.name_of(first.source.path): first.end}):
             if (rows := rows + len(block)) >= BLOCK_ROWS:
                 break
         else:
-            batch = min(batch, max(rows // LEAST_STEPS, LEAST_BATCH * (8 if recipe.towers else 1)))
-    settings = settings_of({**recipe.defaults, "batch": batch, **job.settings})
+            batch = max(rows // LEAST_STEPS, LEAST_BATCH * (8 if recipe.towers else 1))
+            defaults = {**defaults, **recipe.when_small, "batch": min(batch, settings_of(defaults).batch)}
+    settings = settings_of({**defaults, **job.settings})
     Table(**settings.table())  # a bad setting fails here, before any worker has started
     return Start(Checkpoint(model=model_name(job.model), settings=settings.model_dump(), spec=spec), None)
 

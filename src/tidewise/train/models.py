@@ -69,15 +69,16 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 class Recipe(NamedTuple):
     learner: str  # MODULE:CLASS, made with (model, spec, settings, threads); named, so that `lr` loads no PyTorch
     defaults: Mapping[str, Any]
+    when_small: Mapping[str, Any] = {}  # a small log gets many passes, so its rare IDs must move less in each
     towers: bool = False  # it learns from pairs of a user and an item, and needs no label
 
 
-NETWORK = "tidewise.train.dense:Classifier"
+RANKER = Recipe("tidewise.train.dense:Classifier", {}, {"lr": 0.03, "damping": 5, "l2": 0.3})
 MODELS = {
-    "lr": Recipe("tidewise.train.linear:Linear", {"dim": 1, "scale": 0.0, "batch": 1024}),
-    "fm": Recipe(NETWORK, {}),
-    "deepfm": Recipe(NETWORK, {}),
-    "dcn": Recipe(NETWORK, {}),
+    "lr": Recipe("tidewise.train.linear:Linear", {"dim": 1, "scale": 0.0, "batch": 1024}, {"lr": 0.2, "damping": 30}),
+    "fm": RANKER,
+    "deepfm": RANKER,
+    "dcn": RANKER,
     "dssm": Recipe(
         "tidewise.train.towers:Retriever",
         {"dim": 64, "scale": 0.1, "lr": 0.1, "damping": 0.1, "hidden": (128,), "dense_lr": 0.002},
@@ -89,7 +90,7 @@ MODELS = {
 def recipe_of(model: str) -> Recipe:
     if model not in MODELS and ":" not in model:
         raise InputError(f"the model is {model!r}; expected one of {', '.join(MODELS)}, or FILE.py:CLASS for your own")
-    return MODELS.get(model, Recipe(NETWORK, {}))
+    return MODELS.get(model, RANKER)
 
 
 def settings_of(values: Mapping[str, Any]) -> Settings:

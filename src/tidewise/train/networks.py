@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from tidewise._errors import InputError
+from tidewise.train.fused import FusedFm
 
 CROSS_LAYERS, CROSS_RANK = 2, 32
 
@@ -28,9 +29,16 @@ class Fm(nn.Module):
         self.register_buffer("factors", (torch.arange(dim) > 0) / 2, persistent=False)
 
     def forward(self, fields: Tensor) -> Tensor:
-        total = fields.sum(1)
-        pairs = (total * total - (fields * fields).sum(1)) * self.factors
-        return self.bias + total[:, 0] + pairs.sum(1)
+        return self.term(fields)[0]
+
+    def term(self, fields: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and `fields` for the layers that go on from them."""
+        if self.training and fields.is_cpu:
+            logits, fields = FusedFm.apply(fields)  # type: ignore[no-untyped-call, unused-ignore]
+        else:
+            total = fields.sum(1)
+            logits = total[:, 0] + ((total * total - (fields * fields).sum(1)) * self.factors).sum(1)
+        return self.bias + logits, fields
 
 
 class DeepFm(Fm):
@@ -41,8 +49,8 @@ class DeepFm(Fm):
         self.deep = perceptron(fields * dim, hidden, 1)
 
     def forward(self, fields: Tensor) -> Tensor:
-        logits: Tensor = super().forward(fields) + self.deep(fields.flatten(1))[:, 0]
-        return logits
+        logits, fields = self.term(fields)
+        return torch.add(logits, self.deep(fields.flatten(1))[:, 0])
 
 
 class Dcn(nn.Module):

@@ -23,7 +23,7 @@ from tidewise.train import updates
 from tidewise.train.arena import Arena
 
 CHANGED, CLOCK_SHIFT, MAX_CLOCK = 1 << 32, 33, 2**30 - 1
-"""Above the row, an index entry holds whether the row changed since `save_changes`, and when it was last used."""
+"""Above the row, an index entry holds whether the row was used since `save_changes`, and when it last was."""
 DAMPING = {"sgd": 0.0, "adagrad": 1e-10, "adam": 1e-8, "ftrl": 1.0}
 GROWTH = 1.4  # of the index, which so stays between 54% and 75% full
 SLOT_BYTES = 16
@@ -85,6 +85,7 @@ class Table:
         self._count = self._used = self._clock = self._sightings = 0
         self._free = np.zeros(0, np.int64)
         self._evicted: list[Array] | None = None  # kept only once someone has asked for changes
+        self._pulled: tuple[Array, Array] | None = None  # the last pull's IDs and rows; their push usually follows
         self._sketch = np.zeros(SKETCH_COUNTERS if admit_after > 1 else 0, np.uint8)
         self._threads, self._pool = threads, ThreadPoolExecutor(max(threads - 1, 1))
         self._lock = threading.RLock()
@@ -101,7 +102,9 @@ class Table:
         """A copy of each ID's row: float32, of shape `ids.shape + (dim,)`."""
         keys = as_keys(ids)
         with self._lock:
-            return self._read(self._locate(keys.ravel(), pushing=False)).reshape(*keys.shape, self.dim)
+            places = self._locate(keys.ravel(), pushing=False)
+            self._pulled = (keys.copy(), places) if self._admit_after == 1 else None
+            return self._read(places).reshape(*keys.shape, self.dim)
 
     def peek(self, ids: ArrayLike) -> Array:
         """Like `pull`, but it changes nothing, and an unknown ID reads as zeros, as it does in serving."""
@@ -111,9 +114,14 @@ class Table:
 
     def push(self, ids: ArrayLike, grads: ArrayLike) -> None:
         """One step for each different ID, on the sum of its gradients."""
-        keys, sums = merged(ids, grads, self.dim)
+        keys = as_keys(ids)
         with self._lock:
-            places = self._locate(keys, pushing=True)
+            pulled, self._pulled = self._pulled, None
+            if pulled and np.array_equal(pulled[0], keys):
+                places, sums = merged(pulled[1].reshape(keys.shape), grads, self.dim)
+            else:
+                keys, sums = merged(keys, grads, self.dim)
+                places = self._locate(keys, pushing=True)
             shared = as_stored(self._rows.array), self._state.array, self._kind, self._settings, self._clock
             self._spread(updates.step, places, sums, *shared)
 
@@ -145,7 +153,7 @@ class Table:
             for piece in pieces(len(stored["keys"]), min(PIECE, self._most)):
                 own = piece.start + np.flatnonzero(index.shard_of(stored["keys"][piece].copy(), shards) == shard)
                 keys = stored["keys"][own]
-                places = self._find(keys, CHANGED)
+                places = self._find(keys)
                 places[places < 0] = self._admit(keys[places < 0])
                 self._rows.array[places], self._state.array[places] = stored["rows"][own], stored["state"][own]
                 self._clock -= 1  # loading is no use of a row, so no time passes
@@ -153,7 +161,7 @@ class Table:
                 index.insert(self._slots, keys, used << CLOCK_SHIFT | CHANGED | places + 1)
 
     def save_changes(self, path: str | PathLike[str], everything: bool = False) -> None:
-        """`keys` and `rows` changed since the last call, and the keys `evicted` since. The first call writes all."""
+        """`keys` and `rows` used since the last call, and the keys `evicted` since. The first call writes all."""
         with self._lock, replacing(Path(path)) as draft:
             everything = everything or self._evicted is None
             keys, entries = self._listing(ROW_MASK if everything else CHANGED)
@@ -165,7 +173,7 @@ class Table:
             for piece in pieces(len(keys)):
                 stored["rows"][piece] = rows.take((entries[piece] & ROW_MASK) - 1, axis=0)
             self._slots[:, 1] &= ~CHANGED
-            self._evicted = []
+            self._evicted, self._pulled = [], None
 
     def _open(self, path: Path) -> dict[str, Array]:
         try:
@@ -194,19 +202,19 @@ class Table:
         self._spread(updates.gather, places, rows, as_stored(self._rows.array))
         return rows
 
-    def _find(self, keys: Array, changed: int) -> Array:
+    def _find(self, keys: Array) -> Array:
         if self._clock >= MAX_CLOCK:  # halve every age
             entries = self._slots[:, 1]
             entries[:] = entries >> (CLOCK_SHIFT + 1) << CLOCK_SHIFT | entries & (CHANGED | ROW_MASK)
             self._clock //= 2
-        self._clock += 1
-        places, marks = np.empty(len(keys), np.int64), self._clock << CLOCK_SHIFT | changed
-        self._spread(index.find_and_mark, keys, places, self._slots, CHANGED | ROW_MASK, marks)
+        self._clock, self._pulled = self._clock + 1, None
+        places, marks = np.empty(len(keys), np.int64), self._clock << CLOCK_SHIFT | CHANGED
+        self._spread(index.find_and_mark, keys, places, self._slots, marks)
         return places
 
     def _locate(self, keys: Array, pushing: bool) -> Array:
         """Each key's row, made if need be; -1 if it is not admitted yet."""
-        places = self._find(keys, CHANGED * pushing)
+        places = self._find(keys)
         missing = np.flatnonzero(places < 0)
         if len(missing) and self._admit_after > 1:
             missing = missing[self._frequent(keys[missing])] if pushing else missing[:0]

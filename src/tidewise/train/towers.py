@@ -12,12 +12,14 @@ from tidewise.contracts.model import SCORE
 from tidewise.contracts.spec import Spec
 from tidewise.features.index import distinct
 from tidewise.train.dense import Dense
+from tidewise.train.fused import ExpSums
 from tidewise.train.models import Batch, Settings
 from tidewise.train.networks import perceptron
 from tidewise.train.pairs import item_keys
 
 NEGATIVES = 512
-TEMPERATURE = 0.07
+TEMPERATURE = 0.07  # cosines are bounded, so their exponentials cannot overflow
+TINY = 1e-12  # for a batch with one item, and so no negatives
 COUNTERS = 2**18  # of how often each item is seen; items that share one are taken for more common than they are
 
 
@@ -61,10 +63,10 @@ class Retriever(Dense):
         count = int(places[:drawn].max()) + 1
         firsts = np.maximum.accumulate(places[:drawn]).searchsorted(np.arange(count))
         own = np.flatnonzero(places < count)
-        logits = (users / TEMPERATURE) @ items[self._tensor(firsts)].T
-        logits[self._tensor(own), self._tensor(places[own])] = -30.0  # a row's own item is no negative
-        weights = self._weights(keys, different[:count], drawn)
-        others = (logits.float().exp_() * weights).sum(1)  # cosines are bounded, so this cannot overflow
+        weights, negatives = self._weights(keys, different[:count], drawn), items[self._tensor(firsts)].float()
+        with torch.autocast(fields.device.type, enabled=False):
+            skipped = self._tensor(own), self._tensor(places[own])  # a row's own item is no negative
+            others = ExpSums.apply(users.float() / TEMPERATURE, negatives, weights, skipped) + TINY  # type: ignore[no-untyped-call, unused-ignore]
         return (functional.softplus(others.log() - cosines / TEMPERATURE) * labels).sum()
 
     def served(self) -> nn.Module:

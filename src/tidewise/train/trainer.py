@@ -23,7 +23,7 @@ from tidewise.train.store import Store
 
 MEETING_STEPS = 32  # workers agree so often on progress, on saving and on stopping
 MAX_EPOCHS, ENOUGH_ROWS = 50, 3_000_000  # unless told otherwise, no pass starts after either
-PATIENCE, PATIENCE_STEPS = 2, 100  # stop once the best validation loss is so many passes and steps old
+PATIENCE, PATIENCE_STEPS = 3, 100  # stop once the best validation loss is so many passes and steps old
 LEAST_GAIN = 1e-4  # of the validation loss
 CURVE_GROWTH = 1.05  # a point of the loss curve when the rows have grown so much, which bounds their number
 
@@ -116,14 +116,14 @@ class Trainer:
         if following:
             self._store.prefetch(following.keys)
         pulled_s = time.perf_counter()
-        loss, gradient = self.learner.step(self._fields(batch, rows), batch, self._group)
+        loss, gradient = self.learner.step(self.fields(batch, rows), batch, self._group)
         tokens = batch.tokens
         sums = unpool(tokens.starts, tokens.fields, tokens.weights, batch.places, gradient, len(rows))
         pushing_s = time.perf_counter()
         self._store.push(batch.keys, sums)
         self._own += loss, tokens.rows, 0, pulled_s - start_s + time.perf_counter() - pushing_s, 0
 
-    def _fields(self, batch: Batch, rows: Array) -> Array:
+    def fields(self, batch: Batch, rows: Array) -> Array:
         tokens, fields = batch.tokens, np.zeros((batch.tokens.rows, self.spec.fields, self.settings.dim), np.float32)
         pool(tokens.starts, tokens.fields, tokens.weights, batch.places, rows, fields)
         return fields
@@ -154,7 +154,7 @@ class Trainer:
     def _validate(self, held: list[Batch]) -> float:
         self._store.flush()
         self._group.barrier()
-        loss = sum(self.learner.loss(self._fields(batch, self._store.peek(batch.keys)), batch) for batch in held)
+        loss = sum(self.learner.loss(self.fields(batch, self._store.peek(batch.keys)), batch) for batch in held)
         total, rows = self._group.sum(loss, sum(len(batch.labels) for batch in held))
         return float(total / max(rows, 1))
 

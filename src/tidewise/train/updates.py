@@ -47,10 +47,11 @@ overload(narrowed)(_narrowed)
 def initialise(keys: Array, places: Array, rows: Array, state: Array, seed: int, scale: float) -> None:
     """Uniform within `scale` of zero, from the key and the seed alone."""
     for i in range(len(keys)):
-        stream, place = np.int64(mix(keys[i] + np.int64(mix(seed + 1)))), places[i]
+        stream, place = np.int64(mix(keys[i] + np.int64(mix(seed + 1)))), np.uint64(places[i])
+        bits = 0
         for j in range(rows.shape[1]):
-            uniform = np.int64(mix(stream + j) >> np.uint64(40)) / 2.0**23 - 1
-            rows[place, j] = narrowed(rows, np.float32(scale * uniform), 0)
+            bits = bits >> 16 if j % 4 else int(np.int64(mix(stream + j)))
+            rows[place, j] = narrowed(rows, np.float32(((bits & 0xFFFF) - 32_767.5) * (scale / 32_768)), 0)
         for j in range(state.shape[1]):
             state[place, j] = 0
 

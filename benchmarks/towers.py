@@ -1,0 +1,120 @@
+"""`dssm` beside a plain script that hashes strings in every batch, with one optimisation added at a time."""
+
+import argparse
+import time
+import warnings
+import zlib
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler
+
+from benchmarks import logs
+from tidewise.contracts.checkpoint import Position
+from tidewise.features.pooling import Tokens
+from tidewise.tables.log import Log
+from tidewise.train.feed import Feed
+from tidewise.train.group import Group
+from tidewise.train.job import Job, afresh
+from tidewise.train.models import Batch, learner_of, settings_of
+from tidewise.train.store import LocalStore
+from tidewise.train.trainer import Trainer
+
+BUCKETS = 2**20
+EMPTY = "<empty>"
+
+
+def fill_then_hash(cells, salt):
+    lists = [cell.split("|") if cell else [EMPTY] for cell in cells]
+    hashes = [zlib.crc32(member.encode(), salt) for members in lists for member in members]
+    return np.array(hashes), np.array([len(members) for members in lists])
+
+
+def hash_then_fill(cells, salt):
+    lists = [cell.split("|") if cell else () for cell in cells]
+    hashes = np.array([zlib.crc32(member.encode(), salt) for members in lists for member in members])
+    lengths = np.array([len(members) for members in lists])
+    return np.insert(hashes, lengths.cumsum()[lengths == 0], salt), np.maximum(lengths, 1)
+
+
+def python_batches(path, batch, hashed):
+    """Keys, each bag's length, and whether the bags run field by field."""
+    columns = [column.to_numpy() for _, column in pd.read_csv(path, dtype=str, keep_default_na=False).items()]
+
+    def collate(rows):
+        keys, lengths = zip(*(hashed(column[rows], salt) for salt, column in enumerate(columns)), strict=True)
+        items = Tokens(np.arange(len(rows) + 1), keys[2], np.full(len(rows), 2), None)
+        return np.concatenate(keys), np.concatenate(lengths), True, items
+
+    rows = range(len(columns[0]))
+    return DataLoader(rows, batch_sampler=BatchSampler(RandomSampler(rows), batch, False), collate_fn=collate)
+
+
+def compiled_batches(path, feed):
+    for step in feed.steps(Log(path, feed.columns), Position()):
+        tokens = step.batch.tokens
+        bags = np.arange(tokens.rows).repeat(np.diff(tokens.starts)) * 4 + tokens.fields
+        yield tokens.keys, np.bincount(bags), False, tokens
+
+
+def in_pytorch(batches, learner, settings):
+    """The same towers and loss, on a sparse EmbeddingBag."""
+    bag = nn.EmbeddingBag(BUCKETS, settings.dim, mode="sum", sparse=True)
+    nn.init.uniform_(bag.weight, -settings.scale, settings.scale)
+    optimizers = torch.optim.Adagrad(bag.parameters(), settings.lr), torch.optim.Adam(learner.network.parameters())
+    start = time.perf_counter()
+    for keys, lengths, by_field, tokens in batches():
+        weights = torch.from_numpy((lengths**-0.5).astype(np.float32).repeat(lengths))
+        pooled = bag(torch.from_numpy(keys % BUCKETS), torch.from_numpy(lengths.cumsum() - lengths), weights)
+        fields = pooled.view(4, tokens.rows, -1).transpose(0, 1) if by_field else pooled.view(tokens.rows, 4, -1)
+        learner.objective(fields, torch.ones(tokens.rows), Batch(tokens, None, None, None)).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    return time.perf_counter() - start
+
+
+def on_the_table(job, start, ahead):
+    trainer = Trainer(job, start, Group(), LocalStore(settings_of(start.checkpoint.settings).table()))
+    steps, begun = trainer.feed.steps(Log(job.data, trainer.feed.columns), Position()), time.perf_counter()
+    if ahead:
+        trainer.learn(steps)
+    for step in steps:
+        trainer._learn(step.batch, None)
+    return time.perf_counter() - begun
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=300_000)
+    parser.add_argument("--threads", type=int, default=1)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    with TemporaryDirectory() as scratch:
+        path = logs.write_csv(logs.views(options.rows), Path(scratch, "views.csv"))
+        job = Job("dssm", path, Path(scratch, "model"), holdout=0, threads=options.threads, every_s=1e9)
+        start = afresh(job, Log(path, job.hints()))
+        spec, settings = start.checkpoint.spec, settings_of(start.checkpoint.settings)
+        on_the_table(job, start, ahead=True)  # loads the kernels
+
+        def plain(batches):
+            return in_pytorch(batches, learner_of("dssm", spec, settings, options.threads), settings)
+
+        feed = Feed(spec, settings.batch, 0, 0, Group())
+        stages = {
+            "plain script": plain(lambda: python_batches(path, settings.batch, fill_then_hash)),
+            "hash first, then fill": plain(lambda: python_batches(path, settings.batch, hash_then_fill)),
+            "compiled reading and hashing": plain(lambda: compiled_batches(path, feed)),
+            "Table, with distinct keys and a fused update": on_the_table(job, start, ahead=False),
+            "the reader in its own thread": on_the_table(job, start, ahead=True),
+        }
+    for name, took_s in stages.items():
+        print(f"{name:46}{options.rows / took_s:9,.0f} rows/s{stages['plain script'] / took_s:6.2f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+import csv
+import io
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tidewise.tables import log
+from tidewise.tables.blocks import column_text
+
+CELLS = st.text('ab,"\n é', max_size=6)
+
+
+@given(
+    st.lists(st.tuples(CELLS, CELLS), max_size=12),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from([0, 1]),
+    st.integers(9, 40),
+)
+def test_cells_and_lines_are_those_that_the_csv_module_wrote(tmp_path_factory, rows, ending, quoting, read_bytes):
+    text, lines = io.StringIO(f"n,a,b{ending}", newline=""), []
+    text.seek(0, 2)
+    for number, row in enumerate(rows):
+        lines.append(text.getvalue().count("\n") + 1)
+        csv.writer(text, lineterminator=ending, quoting=quoting).writerow([number, *row])
+    path = tmp_path_factory.getbasetemp() / "cells.csv"
+    path.write_bytes(text.getvalue().encode())
+    before, (log.BLOCK_ROWS, log.READ_BYTES) = (log.BLOCK_ROWS, log.READ_BYTES), (5, read_bytes)
+    try:
+        blocks = list(log.Log(path, ["n", "a", "b"]).blocks())
+    finally:
+        log.BLOCK_ROWS, log.READ_BYTES = before
+    found = [column_text(block.cells(np.arange(len(block)), ["a", "b"]), [0, 1]).to_pylist() for block in blocks]
+    assert [cell for cells in found for cell in cells] == [cell.strip(" ") for row in rows for cell in row]
+    assert [line for block in blocks for line in block.records[:, 2]] == lines
