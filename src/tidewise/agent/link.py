@@ -25,7 +25,6 @@ TIMEOUT_S = 2.0
 JITTER = 0.1
 FIRST_S, LONGEST_RETRY_S = 0.1, 2.0  # each is the middle of a range from half to one and a half times itself
 HOLD_S, FADE_S = 10.0, 20.0  # a suggestion that is not renewed holds for the first, and then lets go over the second
-SUGGESTED_PERCENTILE = 99.0
 MAX_REPLY = 2**22
 
 logger = logging.getLogger("tidewise")
@@ -82,7 +81,7 @@ class Link:
         open_knobs = {
             each.name for each in self._module.ledgers if rules.strategy == "grouped" and not each.declared_budget
         }
-        suggested = {name: (ms, SUGGESTED_PERCENTILE) for name, ms in suggestion.knobs_ms.items() if name in open_knobs}
+        suggested = {name: (ms, None) for name, ms in suggestion.knobs_ms.items() if name in open_knobs}
         return Orders(
             target_ms=rules.target_ms,
             strategy=rules.strategy,

@@ -230,7 +230,7 @@ class Suggestion:
     ceiling: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The most to spend, as a share of what the top tiers would cost. The agent turns it into a price."""
     knobs_ms: dict[str, Ms] = field(default_factory=dict)
-    """Budgets for the grouped strategy."""
+    """For the grouped strategy: the mean latency that each group may take in each knob."""
     budgets: dict[str, chain.Budgets] = field(default_factory=dict)
     """Each scenario's deadline, and the budgets of its modules."""
 

@@ -8,8 +8,7 @@ from tidewise.contracts.report import Suggestion, Tally
 from tidewise.control.anomalies import Anomaly, Detector, Vitals
 from tidewise.control.ceiling import Ceiling, Load
 from tidewise.control.chain import SMOOTHING_S
-from tidewise.control.deadline import MARGIN
-from tidewise.control.regulator import LEAST_ROOM
+from tidewise.control.regulator import LEAST_ROOM, SETPOINT
 from tidewise.control.stages import Frontier, split
 from tidewise.controller.alerts import Trouble
 from tidewise.controller.modules import Module
@@ -49,14 +48,14 @@ class Regulation:
         return Suggestion(self.ceilings[arm].share, self._budget_knobs(arm, reading, target_ms, elapsed_s))
 
     def _budget_knobs(self, arm: Arm, reading: Tally, target_ms: float, elapsed_s: float) -> dict[str, float]:
-        """Divide what the target leaves after queueing and other work. Only the grouped strategy sends frontiers."""
+        """Divide what the target leaves after other work and the tail. Only the grouped strategy sends frontiers."""
         frontiers = {name: Frontier(knob.frontier) for name, knob in reading.knobs.items() if knob.frontier}
         answered, was_ms = reading.requests - reading.shed, self._knobs_ms.pop(arm, {})
         if not frontiers:
             return {}
         inside_ms = sum(knob.spent_ms for knob in reading.knobs.values())
         outside_ms = max(reading.latency_ms - inside_ms, 0.0) / answered if answered > 0 else 0.0
-        total_ms = max((1 - MARGIN) * target_ms - outside_ms, LEAST_ROOM * target_ms)
+        total_ms = max((1 - SETPOINT) * target_ms - outside_ms, LEAST_ROOM * target_ms)
         weight, budgets_ms = -math.expm1(-elapsed_s / SMOOTHING_S), self._knobs_ms.setdefault(arm, {})
         for name, ms in zip(frontiers, split(list(frontiers.values()), total_ms), strict=True):
             budgets_ms[name] = max(ms * weight + was_ms.get(name, ms) * (1 - weight), 1e-3)

@@ -126,7 +126,8 @@ class Scenarios:
         return {
             "name": name,
             "version": self._policies.head("scenario", name).version,
-            **policy.model_dump(include={"target_ms", "percentile", "weight", "floor"}),
+            "percentile": policy.percentile,
+            **policy.model_dump(include={"target_ms", "weight", "floor"}, exclude_unset=True),
             **_figures(_entry(course, parts), policy),
             "deadline_ms": short(budgets.deadline_ms),
             "modules": modules,

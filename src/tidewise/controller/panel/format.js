@@ -9,7 +9,7 @@ export const number = known((value) => {
   if (size && (size < 1e-4 || size >= 1e9)) return value.toExponential(1);
   return (size < 100 ? figures : whole).format(value);
 });
-export const ms = known((value) => (value >= 10_000 ? `${number(value / 1000)} s` : `${number(value)} ms`));
+export const ms = known((value) => (value >= 1000 ? `${number(value / 1000)} s` : `${number(value)} ms`));
 export const percent = known((share) => `${Math.round(100 * share)}%`);
 /** Rounded down, so that 100% means all. */
 export const finePercent = known((share) => `${Math.floor(1000 * share + 1e-6) / 10}%`);

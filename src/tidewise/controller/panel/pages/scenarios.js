@@ -70,7 +70,7 @@ export function scenario(element, [name], signal) {
         [`Latency, ${measure(now)}`, ms(now.latency_ms), `target ${ms(now.target_ms)}`],
         ["On time", finePercent(now.on_time), `${number(now.rate)} requests a second`],
         ["Deadline", ms(now.deadline_ms), "what requests start with"],
-        ["Floor", percent(now.floor), `of shared modules; weight ${number(now.weight)}`],
+        ["Floor", percent(now.floor), now.floor == null ? "as each module's code says" : "of each module's spending"],
       ),
       card(
         `Budget against actual latency (${measure(now)})`,
