@@ -1,9 +1,11 @@
 import shutil
+import sqlite3
+from contextlib import closing
 
 import duckdb
 import numpy as np
 
-from tidewise.demo import journey, surge
+from tidewise.demo import journey, live, surge
 from tidewise.serve.pipeline import Pipeline
 
 
@@ -27,11 +29,16 @@ def test_the_demo_from_end_to_end(tidewise, shop, bundle, tmp_path, monkeypatch,
     monkeypatch.setattr(journey, "data_folder", lambda: shop)
     for name, value in {"CALM_S": 0.3, "SURGE_S": 0.5, "CALIBRATION_REQUESTS": 10, "CALM_LOAD": 0.2}.items():
         monkeypatch.setattr(surge, name, value)
+    for name in ("CALM_S", "SURGE_S", "AFTER_S"):
+        monkeypatch.setattr(live, name, 1.0)
     shutil.copytree(bundle, tmp_path / "bundle")
-    status, out, _ = tidewise("demo", "--out", tmp_path)
+    status, out, notes = tidewise("demo", "--out", tmp_path)
     assert status == 0 and out.count("Fixed ") == 4 and "than the best fixed tiers" in out
     page = in_chromium(tmp_path / "report.html")
     assert all(f'aria-label="{name}"' in page for name in ("Traffic", "Tiers", "Price", "Latency", "Revenue"))
+    assert "Panel: http://127.0.0.1:" in out and "Surge 1: " in notes
+    with closing(sqlite3.connect(tmp_path / "controller/controller.db")) as heard:
+        assert heard.execute("select name from modules").fetchall() == [("ranker",)]
 
 
 def own_log(shop, path, rows="true"):
@@ -47,7 +54,7 @@ def test_a_users_own_log_takes_the_place_of_the_data(tidewise, shop, tmp_path, m
     for name, value in {"CALM_S": 0.3, "SURGE_S": 0.3, "CALIBRATION_REQUESTS": 10, "CALM_LOAD": 0.1}.items():
         monkeypatch.setattr(surge, name, value)
     monkeypatch.setattr(surge, "rivals", lambda manifest: [manifest.lowest])
-    status, out, _ = tidewise("demo", "--out", tmp_path, "--data", own_log(shop, tmp_path / "mine.csv"))
+    status, out, _ = tidewise("demo", "--waves", 0, "--out", tmp_path, "--data", own_log(shop, tmp_path / "mine.csv"))
     (folder,) = tmp_path.glob("mine-*")
     assert status == 0 and "than the best fixed tiers" in out
     assert "The data is mine.csv." in (folder / "report.html").read_text()

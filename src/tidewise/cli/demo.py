@@ -1,12 +1,20 @@
+import os
 import signal
+import sys
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from rich.progress import Progress
-from typer import Option
+from typer import Option, launch
 
 from tidewise.cli.terminal import needing, notes, progress, say, show
+
+if TYPE_CHECKING:
+    from tidewise.lab.run import Run
 
 REDRAW_S = 0.2
 
@@ -16,12 +24,14 @@ def demo(
     log: Annotated[
         Path | None, Option("--data", help="Your own log, in place of the demo's: columns user, item, time and value.")
     ] = None,
+    waves: Annotated[
+        int | None, Option(min=0, help="Surges to show on the panel. Else one, or in a terminal until Ctrl-C.")
+    ] = None,
 ) -> None:
-    """Train a recommender on real purchases, and ride a 10x surge with it."""
+    """Train a recommender on real purchases, ride a 10x surge with it, and watch more on the live panel."""
     with needing("demo"):
         from tidewise.contracts.bundle import Manifest
-        from tidewise.demo import journey, story, surge
-        from tidewise.lab.run import Run
+        from tidewise.demo import journey, live, story, surge
         from tidewise.lab.schedule import from_steps
 
         if log:
@@ -51,17 +61,32 @@ def demo(
         notes.print(f"Calm is {steps[0][0]:g} requests a second, and the surge {steps[1][0]:g}")
         outcomes = []
         for tiers in (None, *rivals):
-            stage = f"Replaying against {surge.name_of(tiers)}"
-            status(stage, 0)
-
-            def advance(run: Run, sent: int, stage: str = stage) -> None:
-                status(stage, planned_s[sent] / planned_s[-1], surge.latest(run, sent))
-
+            advance = status.following(f"Replaying against {surge.name_of(tiers)}")
             outcomes.append(surge.ride(bundle, tiers, baskets, planned_s, advance))
     story.write_story(report, steps, outcomes, log.name if log else journey.CREDIT)
     show(story.closing_table(outcomes))
     say(story.verdict(outcomes))
     say(f"Report: {report}")
+
+    if waves == 0:
+        return
+    # The panel comes last, since a browser would take CPU from the runs that are compared.
+    attended = sys.stdin.isatty() and notes.is_terminal
+    with suppress(KeyboardInterrupt), live.staged(bundle, out / "controller") as stage, progress() as bar:
+        say(f"Panel: {stage.panel_url}")
+        if attended:
+            notes.print("Watch the ranker ride the surges; try a policy, or the pin. Ctrl-C ends the demo.")
+            _open_in_browser(stage.panel_url)
+        status = Status(bar)
+        for wave in count(1) if waves is None and attended else range(1, 1 + (waves or 1)):
+            run = stage.wave(baskets, steps, wave, status.following("Serving live"))
+            notes.print(f"Surge {wave}: {run.on_time(surge.TARGET_MS).mean():.1%} of {len(run.status):,} on time")
+
+
+def _open_in_browser(url: str) -> None:
+    """Not without a desktop, where a text browser would take over the terminal."""
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        launch(url)
 
 
 class Status:
@@ -78,3 +103,10 @@ class Status:
             return
         self._stage, self._drawn_s = stage, time.monotonic()
         self._bar.update(self._task, completed=done, description=detail, refresh=True)
+
+    def following(self, stage: str) -> Callable[["Run", int], None]:
+        """Begin a stage that is a replay. Returns what to call as that goes on."""
+        from tidewise.demo.surge import latest
+
+        self(stage, 0)
+        return lambda run, sent: self(stage, run.planned_s[sent] / run.planned_s[-1], latest(run, sent))

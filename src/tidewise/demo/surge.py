@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,7 +47,9 @@ class Outcome:
         return np.where(self.run.on_time(TARGET_MS), self.slate_revenue, 0.0)
 
 
-def deployment(bundle: Path, tiers: Tiers | None, target_ms: float = TARGET_MS) -> AbstractContextManager[str]:
+def deployment(
+    bundle: Path, tiers: Tiers | None, target_ms: float = TARGET_MS, environment: Mapping[str, str] | None = None
+) -> AbstractContextManager[str]:
     port = free_port()
     command = [
         sys.executable,
@@ -60,7 +62,9 @@ def deployment(bundle: Path, tiers: Tiers | None, target_ms: float = TARGET_MS) 
         "--target-ms",
         str(target_ms),
     ]
-    return running([*command, *(["--fixed", str(tiers)] if tiers else [])], port)
+    return running(
+        [*command, *(["--fixed", str(tiers)] if tiers else [])], port, environment or {"TIDEWISE_CONTROLLER": ""}
+    )
 
 
 def calibrate(bundle: Path, baskets: Sequence[Basket], stretch: float = 1) -> list[Step]:
