@@ -131,3 +131,11 @@ def test_a_surge_past_the_lowest_tier_sheds_only_the_scenario_that_surges():
     search, ads = outcomes["search"], outcomes["ads"]
     assert search.run.on_time(100).mean() > 0.98 and search.gains.mean() > 0.95
     assert 0.3 < ads.run.shed.mean() < 0.7 and ads.run.on_time(100)[ads.run.served].mean() > 0.98
+
+
+def test_a_gateway_with_no_knob_sheds_what_it_cannot_relay():
+    scenario = {"target_ms": 100, "calls": {"gate": ["back"]}, "traffic": {"steps": [[50, 1], [1000, 5], [50, 2]]}}
+    modules = {"gate": {"handling_ms": 1.3}, "back": {}}
+    run = simulate(Topology.model_validate({"modules": modules, "scenarios": {"ads": scenario}}))["ads"].run
+    assert run.on_time(100)[run.served].mean() > 0.95 and 0.2 < run.shed.mean() < 0.55
+    assert run.served[run.planned_s > 7].all()

@@ -69,6 +69,7 @@ class Module:
         self.next_step_ms = self.vacated_ms = self._demand_ms = self._paced_ms = -math.inf
         self.steps = self.blocks = self._demand_blocks = 0
         self.busy = False
+        self._let_in = 0.0
         self.parallelism = 1.0
         self.in_flight: set[Request] = set()
         self.behind = 0  # requests waiting at the turnstile
@@ -84,6 +85,11 @@ class Module:
             lane.reset()
         if self.log:
             self.log.reset()
+
+    @property
+    def relays(self) -> bool:
+        """It has no knob, and only calls other modules."""
+        return not self.ledgers and any(lane.callees for lane in self.lanes.values())
 
     def lane(self, scenario: str) -> Lane:
         """A scenario that was not declared has no floor, and the module's target."""
@@ -105,6 +111,9 @@ class Module:
             self.step(now_ms)
         if self.regulator.shedding and not self.shadow:
             request.shed = all(queued_ms > lane.deadline_ms for lane in self.lanes.values())
+            if self.relays:  # no choice will tell what it is worth
+                self._let_in = self._let_in % 1 + self.regulator.admitted
+                request.shed = request.shed or self._let_in < 1
         self.in_flight.add(request)
         return request
 

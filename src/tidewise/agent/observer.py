@@ -45,6 +45,7 @@ class Observer:
             self._mean_queued_ms = self.queued_ms / self.arrivals
         elif not module.behind:
             self._mean_queued_ms = 0.0
+        sheddable = self.choosers > 0 or self.most_ms > 0 or module.relays
         waiting_ms = self._waiting_ms()
         self.queued_ms, self.arrivals = 0.0, 0
         inside_ms = unavoidable_ms = 0.0
@@ -62,7 +63,14 @@ class Observer:
         self.spent_ms = self.least_ms = self.most_ms = self.protected_ms = self.optional_done_ms = 0.0
         backlog_ms = self._mean_queued_ms + inside_ms
         return Observation(
-            backlog_ms, unavoidable_ms + self.outside_ms, spent_ms, most_ms, optional_ms, waiting_ms, protected
+            backlog_ms,
+            unavoidable_ms + self.outside_ms,
+            spent_ms,
+            most_ms,
+            optional_ms,
+            waiting_ms,
+            protected,
+            sheddable,
         )
 
     def _measure_load(self, now_ms: float) -> None:

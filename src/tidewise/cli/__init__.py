@@ -8,7 +8,20 @@ import typer
 
 from tidewise._errors import InputError
 
-COMMANDS = ("demo", "curves", "plan", "replay", "simulate", "controller", "policy", "train", "predict", "serve")
+COMMANDS = (
+    "demo",
+    "curves",
+    "plan",
+    "replay",
+    "simulate",
+    "controller",
+    "policy",
+    "train",
+    "predict",
+    "serve",
+    "harvest",
+    "fleet",
+)
 
 app = typer.Typer(
     help="Spend each CPU-millisecond where it earns most.",

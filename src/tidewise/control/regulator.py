@@ -27,6 +27,7 @@ class Observation(NamedTuple):
     optional_ms: float = 0.0  # work above the lowest tiers
     waiting_ms: float = 0.0  # the lowest tiers of the requests that are known to be waiting
     protected: bool = False  # some of the spending was under a scenario's floor
+    sheddable: bool = True  # requests came that the agent could turn away
 
 
 class Regulator:
@@ -75,7 +76,7 @@ class Regulator:
         self._spending.step(elapsed_ms, self.backlog_ms, setpoint_ms, least, used)
 
         overloaded = self._overload.step(now_ms, seen.backlog_ms, seen.optional_ms, seen.waiting_ms)
-        if self.may_shed and overloaded and used is not None:
+        if self.may_shed and overloaded and seen.sheddable:
             self.shedding = True
         if self.shedding:
             self._spending.close(least)  # or it would take the room that shedding makes for spare capacity

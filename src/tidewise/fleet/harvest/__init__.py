@@ -1,0 +1,1 @@
+"""Running one command on what a service leaves idle. Linux only."""

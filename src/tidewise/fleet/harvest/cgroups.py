@@ -1,0 +1,96 @@
+"""A CPU cgroup for the job, placed where it competes with the service's own."""
+
+import os
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+PROC = Path("/proc")
+NO_LIMIT = 2**60
+ROOMY = 0.2  # with this share unused, what is only cache need not be looked up
+
+
+class Place(NamedTuple):
+    version: int
+    mount: Path
+    path: PurePosixPath
+
+    @property
+    def folder(self) -> Path:
+        return self.mount / self.path.relative_to("/")
+
+
+def place_of(pid: int, controller: str, proc: Path = PROC) -> Place | None:
+    """Where a process is for one controller: in its own hierarchy (v1), or else in the unified one."""
+    mounts = [line.split() for line in (proc / "self/mountinfo").read_text().splitlines()]
+    lines = [line.split(":", 2) for line in (proc / str(pid) / "cgroup").read_text().splitlines()]
+    paths = {name: PurePosixPath(path) for _, names, path in lines for name in names.split(",")}
+    version, path = (1, paths[controller]) if controller in paths else (2, paths.get(""))
+    for _, _, _, root, mount, *_, kind, _, options in mounts:
+        fits = kind == "cgroup2" if version == 2 else kind == "cgroup" and controller in options.split(",")
+        if fits and path and ".." not in path.parts and path.is_relative_to(root):
+            return Place(version, Path(mount), "/" / path.relative_to(root))
+    return None
+
+
+def make(service: int, proc: Path = PROC) -> tuple[Path, str] | None:
+    """The new cgroup and its description, or None if the system allows none.
+
+    A weight counts only among siblings, so it goes under the last cgroup that holds both us and the service.
+    """
+    ours, theirs = place_of(os.getpid(), "cpu", proc), place_of(service, "cpu", proc)
+    if ours is None or theirs is None:
+        return None
+    parent = Path(os.path.commonpath([ours.folder, theirs.folder]))
+    # In version 2 a cgroup that holds processes has no weighted children, so the job goes beside it.
+    if ours.version == 2 and parent != ours.mount and parent in (ours.folder, theirs.folder):
+        parent = parent.parent
+    folder = parent / f"tidewise-{os.getpid()}"
+    try:
+        folder.mkdir()
+    except OSError:
+        return None
+    weight = ("cpu.weight", "1") if ours.version == 2 else ("cpu.shares", "2")
+    for name, value in (("cpu.idle", "1"), weight):
+        with suppress(OSError), (folder / name).open("r+") as file:
+            file.write(value)
+            file.flush()
+            return folder, f"cgroup v{ours.version} with {name}={value}"
+    remove(folder)
+    return None
+
+
+def remove(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+class MemoryLimit(NamedTuple):
+    limit: int
+    usage: Path
+    cache_prefix: str
+
+    def free(self) -> float:
+        """The share of the limit that is unused, or holds only cached files."""
+        try:
+            free = 1 - int(self.usage.read_text()) / self.limit
+            if free > ROOMY:
+                return free
+            stats = dict(line.split() for line in self.usage.with_name("memory.stat").read_text().splitlines())
+        except OSError:
+            return 1.0
+        return free + sum(int(stats[f"{self.cache_prefix}{kind}_file"]) for kind in ("active", "inactive")) / self.limit
+
+
+def memory_limits(service: int, proc: Path = PROC) -> list[MemoryLimit]:
+    """Those of the cgroups that hold both us and the service."""
+    ours, theirs = place_of(os.getpid(), "memory", proc), place_of(service, "memory", proc)
+    if ours is None or theirs is None:
+        return []
+    names = ("limit_in_bytes", "usage_in_bytes", "total_") if ours.version == 1 else ("max", "current", "")
+    shared, limits = Path(os.path.commonpath([ours.folder, theirs.folder])), []
+    for folder in (each for each in (shared, *shared.parents) if each.is_relative_to(ours.mount)):
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            if 0 < (limit := int((folder / f"memory.{names[0]}").read_text())) < NO_LIMIT:
+                limits.append(MemoryLimit(limit, folder / f"memory.{names[1]}", names[2]))
+    return limits

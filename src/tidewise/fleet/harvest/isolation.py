@@ -1,0 +1,65 @@
+"""Making the kernel itself prefer the service, with the best means that the system gives."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tidewise.fleet.harvest import cgroups
+
+
+class Isolation:
+    def __init__(self, service: int) -> None:
+        made = cgroups.make(service)
+        self._cgroup, described = made[0] if made else None, made[1] if made else ""
+        # Idle priority holds only within an autogroup, and each session has its own (see sched(7)).
+        self._shared = None if self._cgroup or not _autogroups_apply() else _autogroup(os.getpid())
+        self._apart = self._shared is not None and _autogroup(service) != self._shared
+        if not self._cgroup:
+            described = "idle priority" + (", in an autogroup of nice 19" if self._apart else "")
+            if cgroups.place_of(os.getpid(), "cpu") != cgroups.place_of(service, "cpu"):
+                described += " (which does not reach the service's cgroup, so only pausing protects it)"
+        self.description = f"{described}; idle I/O class"
+
+    def enter(self) -> None:
+        """In the job's first process, ahead of its command. Its children inherit all of this."""
+        if self._cgroup:
+            (self._cgroup / "cgroup.procs").write_text(str(os.getpid()))
+        if self._apart:
+            os.setsid()
+            _lower_autogroup(os.getpid())
+        Path("/proc/self/oom_score_adj").write_text("1000")
+        psutil.Process().ionice(psutil.IOPRIO_CLASS_IDLE)
+        os.nice(19)
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+    def keep(self, pid: int) -> None:
+        """A process of the job that starts a session gets a new autogroup, of full weight."""
+        if self._shared is not None and _autogroup(pid) not in (self._shared, None):
+            _lower_autogroup(pid)
+
+    def release(self) -> None:
+        if self._cgroup:
+            cgroups.remove(self._cgroup)
+
+
+def _autogroups_apply() -> bool:
+    switch, place = Path("/proc/sys/kernel/sched_autogroup_enabled"), cgroups.place_of(os.getpid(), "cpu")
+    weighted = place and place.path.parts[1:] and (place.version == 1 or (place.folder / "cpu.weight").exists())
+    return switch.exists() and switch.read_text().strip() == "1" and not weighted
+
+
+def _autogroup(pid: int) -> str | None:
+    try:
+        return Path(f"/proc/{pid}/autogroup").read_text().partition(" ")[0]
+    except OSError:
+        return None
+
+
+def _lower_autogroup(pid: int) -> None:
+    """The kernel lets ordinary users do this ten times a second, so a refusal is left to the next try."""
+    file = Path(f"/proc/{pid}/autogroup")
+    with suppress(OSError):
+        if not file.read_text().endswith("nice 19\n"):
+            file.write_text("19")

@@ -1,0 +1,158 @@
+"""The job's processes, under a keeper that outlives `harvest` so that none is ever left stopped."""
+
+import ctypes
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+import psutil
+
+from tidewise.fleet.harvest import family
+from tidewise.fleet.harvest.isolation import Isolation
+
+PR_SET_CHILD_SUBREAPER = 36
+PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+HELD = {*PASSED_ON, signal.SIGCHLD, signal.SIGTSTP}
+POLL_S = 0.05
+
+
+class Job:
+    """Call it before any thread starts, with HELD blocked."""
+
+    def __init__(self, command: Sequence[str], isolation: Isolation, grace_s: float) -> None:
+        _adopt_orphans()  # should the keeper be killed, the job's processes become ours
+        self._isolation = isolation
+        (lifeline, self._lifeline), (self._news, news) = os.pipe(), os.pipe()
+        sys.stdout.flush()
+        self._keeper = os.fork()
+        if not self._keeper:
+            os.close(self._lifeline)
+            _keep(command, isolation, grace_s, lifeline, news)
+        os.close(lifeline)
+        os.close(news)
+        self.pid = int.from_bytes(os.read(self._news, 4))
+        self.processes: list[psutil.Process] = []
+        self.stopped = False
+        self._cores = os.sched_getaffinity(0)
+
+    def survey(self) -> None:
+        """Find processes that it has started since, and bring them into line."""
+        self.processes = family.processes(
+            [pid for pid in family.descendants(os.getpid()) if pid != self._keeper], self.processes
+        )
+        for each in self.processes:
+            self._isolation.keep(each.pid)
+        if self.stopped:
+            _signal(self.processes, signal.SIGSTOP)
+
+    def hold(self, stopped: bool) -> None:
+        if stopped != self.stopped:
+            self.stopped = stopped
+            _signal(self.processes, signal.SIGSTOP if stopped else signal.SIGCONT)
+
+    def confine(self, cores: set[int]) -> None:
+        if cores != self._cores:
+            self._cores = cores
+            for each in self.processes:
+                with suppress(OSError, psutil.Error):
+                    for thread in each.threads():
+                        os.sched_setaffinity(thread.id, cores)
+
+    def memory_bytes(self) -> int:
+        total = 0
+        for each in self.processes:
+            with suppress(psutil.Error):
+                memory = each.memory_info()
+                total += memory.rss - memory.shared
+        return total
+
+    def tell(self, number: int) -> None:
+        _signal([each for each in self.processes if each.pid == self.pid], number)
+
+    def kill(self) -> None:
+        self.survey()
+        _signal(self.processes, signal.SIGKILL)
+
+    def status(self) -> int | None:
+        """As a shell gives it, once the command and all that it left behind have ended."""
+        if select.select([self._news], [], [], 0)[0]:  # the command has ended, and the keeper clears up after it
+            self.hold(False)
+            return _shell_status(os.waitpid(self._keeper, 0)[1])
+        return None
+
+    def close(self) -> None:
+        os.close(self._lifeline)
+        with suppress(ChildProcessError):
+            os.waitpid(self._keeper, 0)
+        _clear(0.0)
+        self._isolation.release()
+
+
+def _keep(command: Sequence[str], isolation: Isolation, grace_s: float, lifeline: int, news: int) -> NoReturn:
+    status = 1
+    try:
+        _adopt_orphans()
+        if not (pid := os.fork()):
+            _become(command, isolation)
+        os.setpgid(0, 0)  # a signal to harvest's whole group must leave the keeper to clear up
+        os.write(news, pid.to_bytes(4))
+        while not select.select([lifeline], [], [], 0)[0]:
+            ended, how = os.waitpid(-1, os.WNOHANG)
+            if ended == pid:
+                status = _shell_status(how)
+                break
+            if not ended:
+                signal.sigtimedwait({signal.SIGCHLD}, POLL_S)
+        os.close(news)
+        _clear(grace_s)
+        isolation.release()
+    finally:
+        os._exit(status)
+
+
+def _become(command: Sequence[str], isolation: Isolation) -> NoReturn:
+    status = 126
+    try:
+        isolation.enter()
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, HELD)
+        os.execvp(command[0], list(command))
+    except OSError as error:
+        print(f"tidewise: cannot run {command[0]!r}: {error.strerror}", file=sys.stderr, flush=True)
+        status += isinstance(error, FileNotFoundError)
+    finally:
+        os._exit(status)
+
+
+def _clear(grace_s: float) -> None:
+    """End every descendant, each after the chance to save its work."""
+    deadline_s, told = time.monotonic() + grace_s, set[psutil.Process]()
+    while left := set(psutil.Process().children(recursive=True)):
+        _signal(left - told, signal.SIGTERM)
+        _signal(left, signal.SIGCONT if time.monotonic() < deadline_s else signal.SIGKILL)
+        told |= left
+        time.sleep(POLL_S)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def _signal(processes: Iterable[psutil.Process], number: int) -> None:
+    for each in processes:
+        with suppress(psutil.Error):  # psutil checks that the ID has not passed to another process
+            each.send_signal(number)
+
+
+def _adopt_orphans() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _shell_status(how: int) -> int:
+    code = os.waitstatus_to_exitcode(how)
+    return code if code >= 0 else 128 - code
