@@ -83,7 +83,7 @@ def workers(folder, _, __, labels):
 
 
 def main():
-    parts = {"lr": (lr, 5_000_000), "deepfm": (deepfm, 3_000_000), "workers": (workers, 1_000_000)}
+    parts = {"lr": (lr, 5_000_000), "deepfm": (deepfm, 2_000_000), "workers": (workers, 600_000)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--rows", type=int)

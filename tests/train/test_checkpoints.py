@@ -127,6 +127,14 @@ def test_following_exports_only_changes_and_an_evicted_id_leaves_serving(tmp_pat
     assert len(model.scorer.layers) == 1 and learned("oldest", "day0-0", "late") == [False, True, True]
 
 
+def test_following_keeps_what_came_before_a_bad_row(tidewise, tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    write(logs / "1.csv", clicks(300))
+    write(logs / "2.csv", [clicks(1)[0] | {"price": "free"}])
+    status, _, error = tidewise("train", "lr", logs, "--out", tmp_path / "m", "--follow")
+    assert status == 2 and "2.csv, line 2" in error and Bundle.load(tmp_path / "m").rows_learned == 300
+
+
 def test_following_standard_input_and_stopping_on_a_signal(tmp_path):
     out, lines = tmp_path / "m", [f"{json.dumps(row)}\n" for row in clicks(500)]
     command = [sys.executable, "-m", "tidewise", "train", "lr", "-", "--out", out, "--follow"]

@@ -54,6 +54,7 @@ class Checkpoint(BaseModel, frozen=True):
     model: str
     settings: dict[str, Any]
     spec: Spec
+    holdout: float = 0.0
     position: Position = Position()
     course: Course = Course()
     files: dict[Name, str] = {}

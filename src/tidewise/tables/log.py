@@ -63,7 +63,7 @@ class Log:
         passed, total = 0, sum(sizes.values())
         for file in sorted(sizes, key=lambda file: self.name_of(file) != opening):
             mark, size = (marks or {}).get(self.name_of(file), Mark()), sizes[file]
-            if size < mark.size and self.growing:  # it was rotated
+            if self.growing and size < max(mark.size, mark.offset * (file.suffix.lower() != ".gz")):  # it was rotated
                 mark = Mark()
             if size and size != mark.size:
                 for block in self._read(file, size, mark, opening_rows * (self.name_of(file) == opening)):
@@ -174,18 +174,22 @@ class Cutter:
         data, records = np.empty(BLOCK_BYTES + 2 * MAX_LINE + 2 * READ_BYTES, np.uint8), np.empty((most, 3), np.int64)
         size, at, line, count = len(self._left), 0, start.line, 0
         data[:size] = self._left
-        while count < most and at < BLOCK_BYTES:
-            read = fill(data[size : size + READ_BYTES - size % READ_BYTES].data)  # alike after a resume
-            size += read or 0
-            if not start.offset + at:  # the stream's start
+        read: int | None = -1
+        while True:
+            if size and not start.offset + at:
                 at, line = _past_header(data[:size].tobytes(), layout.header_line), layout.header_line + 1
-            at, line, count = scanning.scan(data[:size], at, line, separator, read == 0 and whole, records, count)
-            if count < most and (size - at > MAX_LINE or (read == 0 and whole and at < size)):
-                fault = f"is longer than {MAX_LINE:,} bytes, or " if size - at > MAX_LINE else ""
+            last = read == 0 and whole
+            at, line, count = scanning.scan(data[:size], at, BLOCK_BYTES, line, separator, last, records, count)
+            if full := count == most or at >= BLOCK_BYTES:
+                break
+            if size - at > MAX_LINE or (last and at < size):
+                fault = "" if last else f"is longer than {MAX_LINE:,} bytes, or "
                 raise InputError(f"{self._source.path}, line {line} {fault}has a quote that is not closed properly")
             if not read:
-                self.ended = read == 0 and (count < most or at == size)
                 break
+            read = fill(data[size : size + READ_BYTES].data)
+            size += read or 0
+        self.ended = read == 0 and (not full or at == size)
         self._left = data[at:size].copy()
         self._mark = Mark(rows=start.rows + count, offset=start.offset + at, line=line)
         block = TextBlock(self._source, start, self._mark, data=data[:at], records=records[:count])

@@ -11,14 +11,15 @@ NO_SEPARATOR = 0
 
 @kernel
 def scan(
-    data: Array, at: int, line: int, separator: int, ended: bool, records: Array, count: int
+    data: Array, at: int, until: int, line: int, separator: int, ended: bool, records: Array, count: int
 ) -> tuple[int, int, int]:
-    """Add each whole record's start, end and line to `records`, until it is full. Returns `at`, `line` and `count`.
+    """Add each whole record's start, end and line to `records`, while it has room and one starts before `until`.
 
-    Blank records are left out. Without a separator so are comments, and quotes mean nothing.
+    Returns `at`, `line` and `count`. Blank records are left out. Without a separator so are comments, and
+    quotes mean nothing.
     """
     size = len(data)
-    while at < size and count < len(records):
+    while at < min(size, until) and count < len(records):
         end, lines, quoted = at, 1, False
         while True:
             while end < size and data[np.uint64(end)] > QUOTE:

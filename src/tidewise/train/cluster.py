@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest import mock
 
 START_S = 300.0
 PRIVATE_CPUS = 1024  # workers may outnumber this machine's cores
@@ -30,11 +29,18 @@ def private_environment() -> Iterator[None]:
     """For the start of a Ray of our own. Without this file in its HOME, it asks cloud metadata addresses."""
     with TemporaryDirectory(prefix="tidewise-ray") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        with mock.patch.dict(os.environ, {**QUIET, "HOME": home, "TIDEWISE_HOME": str(Path.home())}):
+        changes = {**QUIET, "HOME": home, "TIDEWISE_HOME": str(Path.home())}
+        before = {name: os.environ[name] for name in changes if name in os.environ}
+        os.environ.update(changes)
+        try:
             from ray._private import ray_constants
 
             ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before the variable was set
             yield
+        finally:
+            for name in changes:
+                os.environ.pop(name, None)
+            os.environ.update(before)
 
 
 @contextmanager
@@ -46,7 +52,6 @@ def connected(address: str | None) -> Iterator[Any]:
     with ExitStack() as stack:
         private: dict[str, Any] = {}
         if address is None:
-            home = os.environ.get("HOME")
             stack.enter_context(private_environment())
             private = {"num_cpus": PRIVATE_CPUS, "object_store_memory": OBJECT_STORE_BYTES, "include_dashboard": False}
         import ray
@@ -56,8 +61,7 @@ def connected(address: str | None) -> Iterator[Any]:
         ray.init(address or "local", logging_level=logging.ERROR, **private)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_term)  # Ray takes it over
-        if address is None and home:
-            os.environ["HOME"] = home
+        at_home()
         yield ray
 
 
@@ -66,7 +70,7 @@ def node_address() -> str:
 
 
 def at_home() -> None:
-    """In a worker of a private Ray: give a user's code its real HOME back."""
+    """Once a private Ray has started, in its driver and its workers: give a user's code its real HOME back."""
     if "TIDEWISE_HOME" in os.environ:
         os.environ["HOME"] = os.environ["TIDEWISE_HOME"]
 

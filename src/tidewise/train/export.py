@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 
@@ -59,7 +58,8 @@ def with_int8(out: Path, scorer: Scorer, held: Sequence[Batch], scores: Array) -
     from onnxruntime import quantization
 
     inputs = ({INPUT: scorer.fields(batch.tokens)} for batch in held[:CALIBRATION_INPUTS])
-    with mock.patch.object(logging, "warning"):  # it advises a step that these graphs do not need
+    logging.disable(logging.WARNING)  # it advises a step that these graphs do not need
+    try:
         quantization.quantize_static(
             graph,
             draft,
@@ -69,8 +69,12 @@ def with_int8(out: Path, scorer: Scorer, held: Sequence[Batch], scores: Array) -
             reduce_range=True,  # or sums saturate on processors without VNNI
             activation_type=quantization.QuantType.QUInt8,
         )
-    candidate = bundle.model_copy(update={"int8": File.adopt(draft, "int8")})
-    rounded = Scorer(out, candidate, earlier=scorer)
+        candidate = bundle.model_copy(update={"int8": File.adopt(draft, "int8")})
+        rounded = Scorer(out, candidate, earlier=scorer)
+    except Exception:  # a user's graph may be beyond it, and is then served in float32
+        return bundle, None
+    finally:
+        logging.disable(logging.NOTSET)
     cost = auc(labels, scores) - auc(labels, np.concatenate([rounded(batch.tokens) for batch in held]))
     return candidate if cost < INT8_AUC_LOSS else bundle, cost
 

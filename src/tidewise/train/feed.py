@@ -65,7 +65,7 @@ class Feed:
             rows = np.flatnonzero(~self._held(block, before))
             np.random.default_rng([self._seed, position.epoch, before]).shuffle(rows)
             inside = position.model_copy(update={"block": (name, len(block))})
-            taken, before = position.taken, before + len(block)
+            taken, before = position.taken * (position.block == inside.block), before + len(block)
             position = Position(epoch=position.epoch).model_copy(update={"marks": {**position.marks, name: block.end}})
             start = (block.done * block.start.rows / max(block.end.rows, 1)) if done is None else done
             for batch in self.batches(block, rows[taken:], taught=True):

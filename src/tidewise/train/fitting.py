@@ -22,9 +22,10 @@ from tidewise.train.export import bundle_of, with_int8
 from tidewise.train.feed import Feed
 from tidewise.train.following import POLL_S, follow
 from tidewise.train.group import Group, launched, launcher_group, master_address, own_address
+from tidewise.train.inference import OneClassError
 from tidewise.train.job import SPEC, Job, Start, afresh, resumed
 from tidewise.train.launching import on_ray
-from tidewise.train.models import learner_of, recipe_of, settings_of
+from tidewise.train.models import MODELS, learner_of, recipe_of, settings_of
 from tidewise.train.quality import Quality, ranking_quality, retrieval_quality
 from tidewise.train.server import ParameterServer, staleness_of
 from tidewise.train.shard import Shard
@@ -57,10 +58,13 @@ def fit(job: Job, launcher: Group | None = None) -> Outcome | None:
     staleness_of(job.mode, job.staleness)
     first = not (launched() or [0])[0]
     log = Pipe(job.hints()) if job.data == STDIN else Log(job.data, job.hints(), partly=True, growing=job.follow)
-    if not (start := resumed(job, launcher.note)):
-        if job.follow and not _await_rows(job, log, launcher):
-            return None
-        start = afresh(job, log)
+    start = resumed(job, launcher.note) or (
+        _once_there_are_rows(job, log, launcher) if job.follow else afresh(job, log)
+    )
+    if start is None:
+        return None
+    if job.model not in MODELS:  # learn now, and not after training, if a user's model cannot be exported
+        learner_of(job.model, start.checkpoint.spec, settings_of(start.checkpoint.settings), 1).graph()
     with ExitStack() as stack:
         if first:
             stack.enter_context(_sole_writer(job.out))
@@ -145,7 +149,7 @@ def _conclude(job: Job, last: Path) -> Outcome:
     learner.restore(read_arrays(folder / DENSE))
     bundle = bundle_of(job.out, best, learner.graph(), folder)
     scorer, quality = Scorer(job.out, bundle), Quality()
-    feed = Feed(best.spec, 2048, 0, job.holdout, Group())
+    feed = Feed(best.spec, 2048, 0, job.held_share, Group())
     held = feed.validation(Log(job.validation or job.data, feed.columns), bool(job.validation))
     if held and recipe_of(job.model).towers:
         quality = retrieval_quality(scorer, held)
@@ -159,17 +163,21 @@ def _conclude(job: Job, last: Path) -> Outcome:
     return Outcome(final, bundle, ids, sum(len(batch.labels) for batch in held), quality)
 
 
-def _await_rows(job: Job, log: Log, launcher: Group) -> bool:
-    """Until there is enough to infer a spec from. False if asked to stop first."""
+def _once_there_are_rows(job: Job, log: Log, launcher: Group) -> Start | None:
+    """Wait until a growing log has enough to infer a spec from. None if asked to stop first."""
     needed = 1 if job.spec else FOLLOWED_SAMPLE_ROWS
     for attempt in count():
-        if any(rows >= needed for rows in accumulate(map(len, log.blocks()))) or log.closed:
-            return True
+        try:
+            if any(rows >= needed for rows in accumulate(map(len, log.blocks()))) or log.closed:
+                return afresh(job, log)
+        except OneClassError:
+            if log.closed:
+                raise
         if not attempt:
-            launcher.note(f"Waiting for {needed} row(s) in {job.data}")
+            launcher.note(f"Waiting for {'rows' if job.spec else f'{needed} rows, with both labels,'} in {job.data}")
         if launcher.stopping.wait(POLL_S):
             break
-    return False
+    return None
 
 
 @contextmanager

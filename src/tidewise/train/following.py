@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tidewise._errors import InputError
 from tidewise.contracts.model import Bundle
 from tidewise.tables.log import Log, Pipe
 from tidewise.train.export import bundle_of, outgrown
@@ -27,33 +28,37 @@ def follow(job: Job, trainer: Trainer, log: Log, store: Store, group: Group) -> 
     if isinstance(log, Pipe):
         trainer.position = trainer.position.model_copy(update={"marks": {}, "block": None, "taken": 0})
     exported_s = next_save_s = -math.inf
-    try:
-        while not group.stopping.is_set() and not (isinstance(log, Pipe) and log.ended):
-            rows = trainer.course.rows
-            trainer.learn(_for(job.every_s, trainer.feed.steps(log, trainer.position)))
-            idle, now_s = trainer.course.rows == rows, time.monotonic()
-            if trainer.course.rows > exported_rows and now_s - exported_s >= (IDLE_EXPORT_S if idle else job.every_s):
-                if now_s >= next_save_s:
-                    trainer.save()
-                    next_save_s = now_s + (time.monotonic() - now_s) / SAVE_SHARE
-                bundle, exported_rows = _export(job.out, trainer, store, bundle, group), trainer.course.rows
-                exported_s = time.monotonic()
-            if idle:
-                group.stopping.wait(POLL_S)
-    finally:
-        if trainer.course.rows:
-            trainer.save()
-        if trainer.course.rows > exported_rows:
-            _export(job.out, trainer, store, bundle, group)
+    faults: list[InputError] = []
+    while not (faults or group.stopping.is_set() or (isinstance(log, Pipe) and log.ended)):
+        rows = trainer.course.rows
+        trainer.learn(_for(job.every_s, trainer.feed.steps(log, trainer.position), faults))
+        idle, now_s = trainer.course.rows == rows, time.monotonic()
+        if trainer.course.rows > exported_rows and now_s - exported_s >= (IDLE_EXPORT_S if idle else job.every_s):
+            if now_s >= next_save_s:
+                trainer.save()
+                next_save_s = now_s + (time.monotonic() - now_s) / SAVE_SHARE
+            bundle, exported_rows = _export(job.out, trainer, store, bundle, group), trainer.course.rows
+            exported_s = time.monotonic()
+        if idle:
+            group.stopping.wait(POLL_S)
+    if trainer.course.rows:
+        trainer.save()
+    if trainer.course.rows > exported_rows:
+        _export(job.out, trainer, store, bundle, group)
+    if faults:
+        raise faults[0]
 
 
-def _for(seconds: float, steps: Iterator[Step]) -> Iterator[Step]:
-    """Steps until the end of the first block that ends after so long."""
+def _for(seconds: float, steps: Iterator[Step], faults: list[InputError]) -> Iterator[Step]:
+    """Steps until the end of the first block that ends after so long, or until a fault, which is put aside."""
     end_s = time.monotonic() + seconds
-    for step in steps:
-        yield step
-        if step.position.block is None and time.monotonic() > end_s:
-            return
+    try:
+        for step in steps:
+            yield step
+            if step.position.block is None and time.monotonic() > end_s:
+                return
+    except InputError as error:
+        faults.append(error)
 
 
 def _export(out: Path, trainer: Trainer, store: Store, earlier: Bundle | None, group: Group) -> Bundle:

@@ -29,6 +29,10 @@ COMPACT_TIMES = ("%Y%m%d", "%y%m%d%H")
 UNIX_TIMES = 6e8, 4e9  # 1989 to 2096
 
 
+class OneClassError(InputError):
+    """A log that is still growing may yet show the other."""
+
+
 def column_named(block: Block, given: str | None, usual: Sequence[str], flag: str) -> str:
     """As the file spells it."""
     source = block.source
@@ -51,7 +55,7 @@ def infer_label(blocks: Iterable[Block], column: str, positive: str | None) -> L
             break
     if len(counts) < 2:
         found = f"is {texts.popitem()[1]!r} in every row" if texts else "is empty"
-        raise InputError(f"the label {column!r} {found}; training needs rows of two classes")
+        raise OneClassError(f"the label {column!r} {found}; training needs rows of two classes")
     classes = sorted(each for each, _ in counts.most_common(2))
     if positive is not None:
         if class_of(positive) not in classes:

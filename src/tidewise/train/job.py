@@ -51,6 +51,10 @@ class Job:
     threads: int | None = None
     address: str | None = None
 
+    @property
+    def held_share(self) -> float:
+        return 0.0 if self.follow or self.validation else self.holdout
+
     def check(self) -> None:
         towers = recipe_of(self.model).towers
         settings_of(self.settings)
@@ -108,10 +112,13 @@ def resumed(job: Job, say: Callable[[str], None]) -> Start | None:
         changed = [name for name in FIXED if getattr(settings, name) != getattr(before, name)]
         changed += ["model"] * (checkpoint.model != model_name(job.model))
         changed += ["spec"] * bool(job.spec and _completed(Spec.load(job.spec), job) != checkpoint.spec)
+        changed += ["--holdout or --validation"] * (checkpoint.holdout != job.held_share and not job.follow)
         if changed:
             raise InputError(f"{folder} was trained with another {changed[0]}; to start afresh, choose another --out")
         say(f"Going on from {folder}, after {checkpoint.course.rows:,} rows")
-        return Start(checkpoint.model_copy(update={"settings": settings.model_dump()}), folder)
+        return Start(
+            checkpoint.model_copy(update={"settings": settings.model_dump(), "holdout": job.held_share}), folder
+        )
     return None
 
 
@@ -131,7 +138,10 @@ def afresh(job: Job, log: Log) -> Start:
             defaults = {**defaults, **recipe.when_small, "batch": min(batch, settings_of(defaults).batch)}
     settings = settings_of({**defaults, **job.settings})
     Table(**settings.table())  # a bad setting fails here, before any worker has started
-    return Start(Checkpoint(model=model_name(job.model), settings=settings.model_dump(), spec=spec), None)
+    checkpoint = Checkpoint(
+        model=model_name(job.model), settings=settings.model_dump(), spec=spec, holdout=job.held_share
+    )
+    return Start(checkpoint, None)
 
 
 def model_name(model: str) -> str:

@@ -41,8 +41,7 @@ class Trainer:
         self.spec, self.settings = start.checkpoint.spec, settings_of(start.checkpoint.settings)
         self.position, self.course = start.checkpoint.position, start.checkpoint.course.model_copy(deep=True)
         self.learner = learner_of(job.model, self.spec, self.settings, job.threads_each(group.size))
-        holdout = 0.0 if job.follow or job.validation else job.holdout
-        self.feed = Feed(self.spec, self.settings.batch, self.settings.seed, holdout, group, job.teacher)
+        self.feed = Feed(self.spec, self.settings.batch, self.settings.seed, job.held_share, group, job.teacher)
         self.saved = start.folder
         self._saved_s = self._met_s = time.monotonic()
         self._own, self._since_point = np.zeros(5), np.zeros(2)
