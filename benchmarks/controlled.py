@@ -24,7 +24,7 @@ def controller(folder, *flags):
         try:
             while process.poll() is None:
                 with suppress(httpx.TransportError):
-                    api.get("pin").raise_for_status()
+                    api.get("pin")
                     break
                 time.sleep(0.02)
             yield process, url, api

@@ -1,8 +1,9 @@
-"""A controller that is killed in a surge, killed among writes, and out of disk."""
+"""A controller that is killed in a surge, killed among writes, replaced by a standby, and out of disk."""
 
 import argparse
 import os
 import random
+import signal
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -73,6 +74,22 @@ def writes(folder, options):
     print(f"{options.kills} kills: {len(acknowledged):,} versions acknowledged, {lost} lost; {len(versions):,} stored")
 
 
+def standby(folder, options):
+    for fate, blow in (("killed", signal.SIGKILL), ("frozen", signal.SIGSTOP)):
+        times_s = []
+        for _ in range(options.seeds):
+            flags = "--database", options.database
+            with controller(folder, *flags) as (leader, _, _), controller(folder, *flags) as (_, _, api):
+                time.sleep(random.random())
+                assert api.get("pin").status_code == 503
+                leader.send_signal(blow)
+                began_s = time.monotonic()
+                while not api.put("policies/a", json={}).is_success:
+                    time.sleep(0.02)
+                times_s.append(time.monotonic() - began_s)
+        print(f"Leader {fate}: the standby writes after a median {np.median(times_s):.1f} s, worst {max(times_s):.1f}")
+
+
 def disk(_, options):
     """Fills the small file system that --small names, such as a tmpfs of a few megabytes."""
     with tempfile.TemporaryDirectory(dir=options.small) as folder:
@@ -96,14 +113,14 @@ def disk(_, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["surge", "writes", "disk"])
+    parser.add_argument("part", choices=["surge", "writes", "standby", "disk"])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--database", help="an empty PostgreSQL database, for `writes`")
+    parser.add_argument("--database", help="an empty PostgreSQL database, for `standby` or `writes`")
     parser.add_argument("--small", help="a folder on a file system of under 64 MB, for `disk`")
     options = parser.parse_args()
-    if options.part == "disk" and not options.small:
-        parser.error("disk needs --small")
+    if (needed := {"disk": "small", "standby": "database"}.get(options.part)) and not getattr(options, needed):
+        parser.error(f"{options.part} needs --{needed}")
     with tempfile.TemporaryDirectory() as folder:
         globals()[options.part](folder, options)
 

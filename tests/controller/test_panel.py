@@ -86,10 +86,11 @@ def test_by_keyboard_from_the_overview_to_a_modules_charts_in_both_themes(visit,
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 19, 25)")
 
 
-def test_a_scenarios_graph_has_budgets(visit, services, running):
+def test_a_scenarios_graph_appears_with_its_budgets(visit, services, running):
+    page = visit("scenarios/feed")
+    expect(page.locator("main")).to_contain_text("Nothing here")
     running.api.put("scenarios/feed", json={"target_ms": 150, "calls": {"calm": ["busy"]}})
-    page = visit("scenarios")
-    page.get_by_role("link", name="feed").click()
+    expect(page.locator("main")).not_to_contain_text("Nothing here")
     expect(page.locator("svg a").last).to_have_attribute("aria-label", re.compile(r"busy: [\d.]+ ms of a budget of \d"))
 
 

@@ -3,6 +3,7 @@ import pytest
 
 from benchmarks.rig import Load
 from tidewise.control.holdout import gain, ratio
+from tidewise.controller.store import StorageError
 
 HARMS = {
     "value": ({"knobs": {"depth": {"max": 100}}}, "of the value"),
@@ -40,6 +41,28 @@ def test_a_harmful_policy_is_rolled_back_from_its_first_canary(api, rig, replica
     assert len(exposed) == 1 and len(on(version + 1, replicas)) == 20
     assert (newest["author"], newest["policy"]) == ("controller", {"target_ms": 100}) and symptom in newest["reason"]
     assert [each["name"] for each in api.get("alerts").json()] == ["TidewiseRolledBack"]
+    assert "rolled back already" in api.post("policies/ranker/rollback").json()["detail"]
+
+
+def test_canaries_are_relieved_even_while_the_rollback_cannot_be_stored(api, rig, replicas, monkeypatch):
+    async def refuse(*_):
+        raise StorageError(OSError("No space left on device"))
+
+    version = roll_out(api, HARMS["value"][0])
+    with monkeypatch.context() as patch:
+        patch.setattr(rig.store, "write", refuse)
+        rig.run(7)
+        assert not any(rig.run(1) or on(version, replicas) for _ in range(4))
+    rig.run(1)
+    assert api.get("policies/ranker/rollout").json()["state"] == "rolled_back"
+
+
+def test_a_rollback_passes_over_a_version_that_only_canaries_ran(api):
+    api.put("policies/ranker", json={"target_ms": 100})
+    roll_out(api, {"target_ms": 120})
+    api.put("policies/ranker", json={"target_ms": 130})
+    api.post("policies/ranker/rollback")
+    assert api.get("policies/ranker").json()["policy"] == {"target_ms": 100}
 
 
 def test_a_sound_policy_widens_step_by_step_and_outlives_a_restart(api, rig, replicas):

@@ -43,7 +43,7 @@ class Canaries:
                 self._assign(module, set())
             return
         step = self.steps.get(module.name)
-        if step is None or step.rollout is not rollout:
+        if step is None or not step.rollout.same_step(rollout):
             step = self.steps[module.name] = Step(rollout)
         if not step.harm:
             self._choose(module, step)
@@ -53,7 +53,7 @@ class Canaries:
 
     async def act(self, now_s: float) -> None:
         for name, step in list(self.steps.items()):
-            if step.rollout is not self._policies.running(name):
+            if not step.rollout.same_step(self._policies.running(name)):
                 continue
             if step.harm:
                 signature, expected = Signature(AUTHOR, step.harm, now_s), frozenset([step.rollout.version])

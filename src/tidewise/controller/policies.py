@@ -143,21 +143,28 @@ class Policies:
         async with self._writing:
             head = self._expect(kind, name, expected)
             running = self.running(name) if kind == "module" else None
-            if to is None:
-                rollout = self.rollouts.get(name) if kind == "module" else None
-                to = rollout.baseline if rollout and rollout.version == head.version else head.version - 1
+            to = self._before(kind, name) if to is None else to
             if not 0 <= to < head.version:
                 raise RefusalError(404, f"{kind} {name!r} has no earlier version to go back to" + f" ({to})" * (to > 0))
             policy = _parse((await self.versions(kind, name, 1, to + 1))[0]) if to else None
-            reason = f"Back to {f'version {to}' if to else 'no policy'}" + (
-                signature.reason and f": {signature.reason}"
-            )
+            goal = f"version {to}" if to else "no policy"
+            reason = f"Back to {goal}: {signature.reason}".removesuffix(": ")
             rollout = running and running.after("roll_back", signature.time, harm)
             return await self._add(kind, name, policy, Signature(signature.author, reason, signature.time), rollout)
 
+    def _before(self, kind: Kind, name: str) -> int:
+        """The last version that every replica ran, ahead of the newest."""
+        newest, rollout = self.head(kind, name).version, self.rollouts.get(name) if kind == "module" else None
+        if rollout and rollout.version == newest - 1 and rollout.state == "rolled_back":
+            # Someone who is a moment late to roll back must not bring the harmful version to everyone.
+            raise RefusalError(409, f"version {rollout.version} is rolled back already; name the version to go to")
+        if rollout and rollout.version == newest - (rollout.state == "replaced"):
+            return rollout.baseline
+        return newest - 1
+
     async def widen(self, module: str, rollout: Rollout, now_s: float) -> None:
         async with self._writing:
-            if self.rollouts.get(module) is rollout:  # else an operator got in first
+            if rollout.same_step(self.running(module)):  # else an operator got in first
                 wider = rollout.after("finish" if rollout.share >= SHARES[-1] else "advance", now_s)
                 await self._write(self._saving(module, wider))
                 self.rollouts[module] = wider

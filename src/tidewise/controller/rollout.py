@@ -37,6 +37,9 @@ class Progress(Pace, frozen=True):
 class Rollout(Progress, frozen=True):
     baseline_policy: ModulePolicy
 
+    def same_step(self, other: Progress | None) -> bool:
+        return other is not None and (other.version, other.share) == (self.version, self.share)
+
     def after(self, event: Event, now_s: float, harm: str = "") -> Self:
         wider = min(share for share in (*SHARES, 1.0) if share > self.share)
         share = wider if event in ("advance", "finish") else self.share

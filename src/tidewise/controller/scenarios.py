@@ -164,12 +164,11 @@ def _budgets(course: Course) -> Budgets:
 
 def _figures(part: ScenarioTally, policy: ScenarioPolicy) -> dict[str, float | None]:
     mean_ms = short(part.latency_ms, part.requests)
+    held_ms = mean_ms if policy.percentile == "mean" else short(quantile_ms(part.latencies, policy.percentile / 100))
     return {
         "rate": short(part.requests + part.shed),
         "on_time": short(max(part.requests - part.late - part.failed, 0.0), part.requests + part.shed),
-        "latency_ms": mean_ms
-        if policy.percentile == "mean"
-        else short(quantile_ms(part.latencies, policy.percentile / 100)),
+        "latency_ms": held_ms,
         "mean_ms": mean_ms,
         "p99_ms": short(quantile_ms(part.latencies, 0.99)),
         "own_ms": short(part.latency_ms - part.calls_ms, part.requests),

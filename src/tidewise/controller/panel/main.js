@@ -34,11 +34,11 @@ function open() {
   if (!session.token) return signIn();
   const [first, ...names] = location.hash.slice(2).split("/").map(decoded);
   const section = Object.hasOwn(SECTIONS, first) ? SECTIONS[first] : SECTIONS.modules;
-  const element = h("div.stack");
-  main.replaceChildren(element);
+  const [element, missing] = [h("div.stack"), h("div")];
+  main.replaceChildren(missing, element);
   if (visit) main.focus({ preventScroll: true }), scrollTo(0, 0);
   document.title = `${names.at(-1) ?? section.title} · Tidewise`;
-  visit = { section, element, names, leaving: new AbortController(), fresh: visit?.fresh };
+  visit = { section, element, missing, names, leaving: new AbortController(), fresh: visit?.fresh };
   refresh(visit);
 }
 
@@ -62,11 +62,9 @@ async function refresh(mine) {
   if (mine.leaving.signal.aborted) return;
   if (failure?.status === 401) return signIn("That token is wrong or has expired.");
   if (failure?.status === 403 && !session.status) return signIn("That is an agent's token. Use a viewer's or an operator's.");
-  if ([403, 404, 422].includes(failure?.status)) {
-    mine.element.replaceChildren(empty("Nothing here", h("p", sentence(failure.message) + "."), link("Back to the overview")));
-    mine.page = failure = null;
-  }
-  drawFrame(mine, failure);
+  const absent = (mine.element.hidden = [403, 404, 422].includes(failure?.status));
+  patch(mine.missing, absent && empty("Nothing here", h("p", sentence(failure.message) + "."), link("Back to the overview")));
+  drawFrame(mine, absent ? null : failure);
   mine.timer = setTimeout(() => document.hidden || refresh(mine), mine.again ? 0 : REFRESH_MS);
 }
 
