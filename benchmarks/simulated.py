@@ -12,12 +12,12 @@ from tidewise.lab.simulation.topology import Topology
 from tidewise.lab.simulation.world import World
 
 TARGET_MS = 600.0
-SECONDS, SETTLED_S, WINDOW_S = 150, 30, 10
-FAULT_S, RECOVERED_S = 25, 100  # faults end by 90 s
+SECONDS, SETTLED_S, WINDOW_S = 100, 20, 10
+FAULT_S, RECOVERED_S = 25, 80  # faults end by 70 s
 LOADED = 100  # requests a second, with tiers held back
 TRACES = {
     # The match of 8 July 1998, from 18:00 to 22:00.
-    "worldcup": {"trace": "worldcup98_per_minute.csv", "start_s": 5_949_000, "speed": 96, "scale": 0.003},
+    "worldcup": {"trace": "worldcup98_per_minute.csv", "start_s": 5_949_000, "speed": 144, "scale": 0.002},
     "azure": {"trace": "azure_llm_2023_code.csv", "start_s": 180, "speed": 4, "scale": 40},
 }
 CALLS = {
@@ -51,7 +51,7 @@ def topology(trace, fault, sample):
 
 def random_fault(seed):
     random = np.random.default_rng(seed)
-    fault = {"module": str(random.choice(MODULES)), "start_s": float(random.uniform(35, 65)), "seconds": FAULT_S}
+    fault = {"module": str(random.choice(MODULES)), "start_s": float(random.uniform(25, 45)), "seconds": FAULT_S}
     kinds = [
         {"kind": "slow", "factor": float(random.uniform(2, 10))},
         {"kind": "slow", "factor": 10, "replicas": 25},
