@@ -19,11 +19,13 @@ def test_importing_loads_nothing_heavy():
         (["serve", "x"], "serve"),
         (["replay", "http://127.0.0.1:1"], "serve"),
         (["demo"], "demo"),
+        (["controller"], "controller"),
+        (["harvest", "--protect", "1", "true"], "fleet"),
         (["plan", "--help"], None),
     ],
 )
 def test_a_missing_extra_is_named(arguments, extra):
-    hidden = ["aiohttp", "faiss", "fastapi", "lightgbm", "onnxruntime", "safetensors", "torch", "uvicorn"]
+    hidden = ["aiohttp", "faiss", "fastapi", "lightgbm", "onnxruntime", "psutil", "safetensors", "torch", "uvicorn"]
     ended = python(
         f"import sys; sys.modules.update(dict.fromkeys({hidden})); sys.argv[1:] = {arguments}\n"
         "from tidewise import Agent; from tidewise.cli import main; main()"

@@ -1,27 +1,11 @@
 """The `tidewise` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
 from tidewise._errors import InputError
-
-COMMANDS = (
-    "demo",
-    "curves",
-    "plan",
-    "replay",
-    "simulate",
-    "controller",
-    "policy",
-    "train",
-    "predict",
-    "serve",
-    "harvest",
-    "fleet",
-)
+from tidewise.cli import controller, curves, demo, harvest, plan, policy, predict, replay, serve, simulate, train
 
 app = typer.Typer(
     help="Spend each CPU-millisecond where it earns most.",
@@ -29,13 +13,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name in COMMANDS:
-    if find_spec(f"tidewise.cli.{name}"):
-        command = getattr(import_module(f"tidewise.cli.{name}"), name)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command()(command)
+for command in (
+    demo.demo, curves.curves, plan.plan, replay.replay, simulate.simulate, controller.controller, train.train,
+    predict.predict, serve.serve, harvest.harvest,
+):  # fmt: skip
+    app.command()(command)
+app.add_typer(policy.policy, name="policy")
 
 
 def main() -> None:
