@@ -2,7 +2,7 @@ import json
 import math
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from typer import Argument, Option
 
@@ -29,6 +29,7 @@ def replay(
     report: Annotated[Path | None, Option(help="Draw traffic and latency in this HTML file.")] = None,
 ) -> None:
     """Send open-loop load, and count latency from each request's planned time."""
+    from tidewise.contracts.urls import http_url
     from tidewise.lab import schedule
     from tidewise.lab.run import Run
     from tidewise.lab.run_report import outcome_grid, write_run_report
@@ -37,7 +38,7 @@ def replay(
     with needing("serve"):
         from tidewise.lab.replay import replay as send
 
-    _check_url(url)
+    http_url("URL", url, "http://127.0.0.1:8000/rank")
     keep_inputs(report, trace, params)
     if trace and step:
         raise InputError("give --step or --trace, not both")
@@ -73,13 +74,3 @@ def replay(
         print(json.dumps(summary))
     else:
         show(outcome_grid(run, target_ms))
-
-
-def _check_url(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        good = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        good = False
-    if not good:
-        raise InputError(f"URL is {url!r}; expected one such as http://127.0.0.1:8000/rank")

@@ -5,12 +5,12 @@ import time
 from collections import Counter
 from http.client import HTTPException
 from threading import Thread
-from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from tidewise._errors import InputError
+from tidewise.contracts.urls import http_url
 
 EVERY_S, STALE_S = 0.15, 1.0  # a service too busy to answer for this long has nothing to spare either
 MAX_BYTES = 16 * 2**20
@@ -20,13 +20,7 @@ WANTED = ("tidewise_price", "tidewise_requests_total")
 
 class Market:
     def __init__(self, url: str, bid: float) -> None:
-        try:
-            parts = urlsplit(url)
-            good = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            good = False
-        if not good:
-            raise InputError(f"--agent is {url!r}; expected a URL such as http://127.0.0.1:8000/metrics")
+        parts = http_url("--agent", url, "http://127.0.0.1:8000/metrics")
         if not 0 <= bid < math.inf:
             raise InputError(f"--bid is {bid}; expected a price of zero or more")
         self._url = parts._replace(path=parts.path if parts.path.strip("/") else "/metrics").geturl()
