@@ -18,6 +18,10 @@ TRIALS, TOP_MS = 10, 8.0
 CALM, SURGE, MAX_CPU = 20, 100, 0.5  # requests a second, which at the top tier take 0.16 and 0.8 cores
 
 
+def after(pause_s):
+    return lambda seconds: seconds > pause_s
+
+
 def measure(name, folder, *flags):
     with controller(folder / name, *flags) as (_, url, api):
         agent = Agent(name, 100, controller=url)
@@ -38,10 +42,10 @@ def measure(name, folder, *flags):
         times_s = {"a surge sets a ceiling": [], "its end lifts it": [], "a policy is in force": []}
         for target_ms in range(101, 101 + TRIALS):
             surge, calm, policy = times_s.values()
-            serve(CALM, random.uniform(0.5, 1.5).__lt__)
+            serve(CALM, after(random.uniform(0.5, 1.5)))
             surge.append(serve(SURGE, lambda _: module.regulator.ceiling < 1))
             calm.append(serve(CALM, lambda _: module.regulator.ceiling == 1))
-            serve(CALM, random.uniform(0, 0.5).__lt__)
+            serve(CALM, after(random.uniform(0, 0.5)))
             api.put(f"policies/{name}", json={"max_cpu": MAX_CPU, "target_ms": target_ms})
             policy.append(serve(CALM, lambda _, target_ms=target_ms: module.target_ms == target_ms))
         for what, each in times_s.items():

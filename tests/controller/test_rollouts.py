@@ -114,6 +114,23 @@ def test_a_rollout_on_top_of_another_keeps_the_settled_baseline(api, rig, replic
     assert {each.module.target_ms for each in replicas} == {100} and api.get("alerts").json() == []
 
 
+@pytest.mark.parametrize("trial", ["canary", "holdout"])
+def test_no_replica_is_left_in_a_trial_by_a_dead_controller(api, rig, trial):
+    replicas = rig.add(2, load=Load(rate=10))
+    api.put("policies/ranker", json={"target_ms": 90})
+    rig.run(5)
+    if trial == "canary":
+        roll_out(api, {"strategy": "pinned"})
+    else:
+        api.put("policies/ranker", json={"target_ms": 90, "holdout": {"share": 0.5}})
+    rig.run(1.5)
+    rig.controller = None
+    for seconds, strategies in ((5, {None, "pinned"}), (9, {None})):
+        rig.run(seconds)
+        assert {each.link.rules.strategy for each in replicas} == strategies
+    assert all(each.module.target_ms == 90 and each.module.may_shed for each in replicas)
+
+
 def test_one_replica_cannot_have_a_canary(api, rig):
     rig.add()
     rig.run(1)

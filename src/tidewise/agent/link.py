@@ -33,8 +33,9 @@ logger = logging.getLogger("tidewise")
 class Link:
     def __init__(self, module: Module, urls: str) -> None:
         self._module, self._urls, self._labels = module, environment.controller_urls(urls), environment.labels()
-        self.rules, self.suggestion = Rules(), Suggestion()
-        self._suggested_ms = 0.0
+        self.rules = self._settled = Rules()
+        self.suggestion = Suggestion()
+        self._answered_ms = self._suggested_ms = 0.0
         self._pid: int | None = None
         self._random = random.SystemRandom()  # a seed, or a fork, must not put replicas in step
 
@@ -59,13 +60,18 @@ class Link:
         except Exception as error:
             self._module.faults["controller"] += 1
             self._note(str(error) or type(error).__name__)
+            if self._module.clock_ms() - self._answered_ms > 1000 * HOLD_S:
+                self.rules = self._settled
             self._retry_s = min(2 * self._retry_s or 0.5, LONGEST_RETRY_S)
             wait_s = self._retry_s * self._random.uniform(0.5, 1.5)
         else:
             self._note("")
-            self._retry_s, self.rules = 0.0, directive.rules or self.rules
+            self._retry_s, self._answered_ms = 0.0, self._module.clock_ms()
+            self.rules = directive.rules or self.rules
+            if not self.rules.trial:
+                self._settled = self.rules
             if directive.suggestion:
-                self.suggestion, self._suggested_ms = directive.suggestion, self._module.clock_ms()
+                self.suggestion, self._suggested_ms = directive.suggestion, self._answered_ms
             wait_s = directive.every_s * self._random.uniform(1 - JITTER, 1 + JITTER)
         try:
             steer(self._module, self._orders())

@@ -223,6 +223,8 @@ class Rules:
     """Each with the percentile that is to meet it; None for the mean."""
     shares: dict[str, Claim] = field(default_factory=dict)
     may_shed: bool = True
+    trial: bool = False
+    """They are a canary's or the holdout's, and are given up when no controller is there to end that."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,7 +64,8 @@ def _resolve(
         if asked.budget_ms:
             budgets[knob.name] = asked.budget_ms, asked.percentile
     strategy = "pinned" if pinned or arm == "holdout" else settings.strategy
-    rules = Rules("", settings.target_ms, strategy, bounds, budgets, shares, may_shed=pinned or arm != "holdout")
+    may_shed, trial = pinned or arm != "holdout", not pinned and arm != "main"
+    rules = Rules("", settings.target_ms, strategy, bounds, budgets, shares, may_shed, trial)
     return replace(rules, stamp=f"{arm} {version} {crc32(repr(rules).encode()):08x}")
 
 

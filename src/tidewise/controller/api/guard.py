@@ -60,7 +60,7 @@ class Guard:
 
 
 async def _sync(controller: Controller, body: bytes, send: Send) -> None:
-    """Agents call a thousand times a second, and the framework would double what that costs."""
+    """Agents call hundreds of times a second, and the framework would double what that costs."""
     try:
         reply = controller.sync(REPORT.validate_json(body), time.time())
     except ValidationError as error:
