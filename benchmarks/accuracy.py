@@ -44,11 +44,11 @@ def main():
         for source in (avazu, a9a):
             train, test, labels = source(tables, Path(scratch))
             for model in ("lr", "fm", "deepfm", "dcn"):
-                runs = [judged(model, train, test, labels, Path(scratch, "model"), seed=seed) for seed in range(5)]
+                runs = [judged(model, train, test, labels, Path(scratch, "model"), seed=seed) for seed in range(3)]
                 (figures, auc), aucs = runs[0], [auc for _, auc in runs]
                 print(
                     f"{source.__name__} {model:7} validation AUC {figures['auc']:.4f}, log loss "
-                    f"{figures['log_loss']:.4f}; test AUC {auc:.4f} (five seeds: {min(aucs):.4f} to {max(aucs):.4f})"
+                    f"{figures['log_loss']:.4f}; test AUC {auc:.4f} (three seeds: {min(aucs):.4f} to {max(aucs):.4f})"
                 )
             if source is avazu:
                 earlier, later = (pd.read_csv(file, dtype=str).drop(columns="click") for file in (train, test))

@@ -41,17 +41,16 @@ def main():
     bought = later_purchases(catalogue)
     counts = sparse.csr_matrix((np.ones(len(purchases.users), np.float32), (purchases.users, purchases.items)))
     print(f"most bought: Recall@{AT} {recall(np.ones((len(bought), 1)), np.asarray(counts.sum(0)).T, bought):.4f}")
-    for factors, alpha, regularization in ((100, 1, 0.01), (64, 1, 0.01), (64, 1, 30), (64, 0.3, 10), (64, 10, 10)):
+    for factors, alpha, regularization in ((100, 1, 0.01), (64, 1, 30), (100, 10, 10)):
         start = time.perf_counter()
         als = AlternatingLeastSquares(factors, regularization, alpha, random_state=0)
         als.fit(counts, show_progress=False)
         found = recall(als.user_factors, als.item_factors, bought)
         print(f"ALS, {factors=}, {alpha=}, {regularization=}: {found:.4f} in {time.perf_counter() - start:.0f} s")
     with TemporaryDirectory() as scratch:
-        towers, start, passes = Dssm(catalogue, Path(scratch)), time.perf_counter(), 0
-        for more in (EPOCHS + CATCH_UP_EPOCHS, 4):
-            found, passes = recall(*towers.learn(purchases, more, lambda _: None), bought), passes + more
-            print(f"dssm, {passes} passes: {found:.4f} in {time.perf_counter() - start:.0f} s")
+        start, passes = time.perf_counter(), EPOCHS + CATCH_UP_EPOCHS
+        found = recall(*Dssm(catalogue, Path(scratch)).learn(purchases, passes, lambda _: None), bought)
+        print(f"dssm, {passes} passes: {found:.4f} in {time.perf_counter() - start:.0f} s")
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def lr(folder, train, test, labels):
 
 
 def deepfm(folder, train, _, labels):
-    ours("deepfm", folder, labels, data="test.csv")
+    ours("deepfm", folder, labels, "--threads", 1, data="test.csv")  # the first run on a machine compiles the kernels
     for threads in (1, 2):
         files = folder / "train.csv", folder / "test.csv", folder / "plain.npy"
         took_s, out = timed("benchmarks.plain_deepfm", *files, threads)
@@ -64,11 +64,11 @@ def deepfm(folder, train, _, labels):
 def workers(folder, _, __, labels):
     """Rates are those of the loop, without Ray's start. All processes share this machine's cores."""
     heavy = "deepfm", "--set", "hidden=1024,1024,512", "--set", "batch=4096"
-    stale, unbounded = ("--mode", "stale"), ("--mode", "async")
+    stale = "--mode", "stale"
     for (model, *flags), data, modes in (
         (heavy, "test.csv", [()]),
-        (("deepfm",), "train.csv", [(), stale]),
-        (("lr",), "train.csv", [(), stale, unbounded]),
+        (("deepfm",), "train.csv", [()]),
+        (("lr",), "train.csv", [(), stale]),
     ):
         alone = None
         for more in ((), *(("--workers", 2, *mode) for mode in modes)):

@@ -74,6 +74,24 @@ def test_the_inferred_spec_can_be_edited_to_add_a_cross(tidewise, tmp_path):
     assert auc_of(rows, scores_from(tidewise, data, tmp_path / "m", "--spec", spec)) > 0.85 and spec.read_text() == text
 
 
+def test_columns_are_told_apart(tidewise, tmp_path):
+    random = np.random.default_rng(0)
+    columns = {
+        "y": random.integers(2, size=3000),
+        "age": random.normal(40, 12, 3000).astype(int),
+        "advert": random.permutation(5000)[random.zipf(1.3, 3000) % 40],
+        "userId": random.integers(10**9, size=3000),
+        "seen_at": random.integers(1_700_000_000_000, 1_800_000_000_000, 3000),
+        "query": [f"red shoes size {size}" for size in random.integers(500, size=3000)],
+        "city": random.choice(["New York", "San Jose"], 3000),
+        "history": [f"{one} {two}" for one, two in random.integers(99, size=(3000, 2))],
+    }
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    tidewise("train", "fm", write(tmp_path / "log.csv", rows), "--out", tmp_path / "m", "--epochs", 0)
+    kinds = " ".join(each.kind for each in Spec.load(tmp_path / "m" / "spec.json").features)
+    assert kinds == "id number buckets id id time time text id ids"
+
+
 @pytest.mark.parametrize("labels", [("-1", "+1"), ("2", "4"), ("no", "yes"), ("9", "10"), ("False", "TRUE")])
 def test_any_two_labels_work_and_the_last_is_positive(tidewise, tmp_path, labels):
     plain = scores_from(tidewise, write(tmp_path / "plain.csv", clicks(400)), tmp_path / "plain")
@@ -103,6 +121,7 @@ def test_libsvm_with_qid_comments_and_an_unseen_index(tidewise, tmp_path, base):
         (b"1,s1,1,a,,cheap,", "line 302: price is 'cheap'; expected a number"),
         (b"1,s1,1,a,,inf,", "line 302: price is 'inf'"),
         (b"1,s1,1,a,,1.5,soon", "line 302: when is 'soon'; expected a time"),
+        (b"1,s1,1,a,,1.5,46023", "line 302: when is '46023'; expected a time"),
         (b"1,s1", "line 302 has 2 cell(s) and the header has 7"),
         (b"1,s1,1,a,,1.5,,more", "line 302 has 8 cell(s)"),
         (b'1,"s1,1,a,,1.5,', "line 302 has a quote that is not closed"),

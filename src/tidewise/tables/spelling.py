@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from tidewise.tables.cells import CALENDARS, CLOCKS, EITHER, EPOCH_UNITS, number_pattern
+from tidewise.tables.cells import CALENDARS, CLOCKS, EITHER, EPOCH_UNITS, SERIAL_DAYS, number_pattern
 
 ABSENT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N", "?", "-")
 NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
@@ -34,7 +34,10 @@ def number(text: str, mark: str | None) -> float:
 
 
 def plain_seconds(text: str) -> float | None:
-    """Unix time, if the cell is ISO 8601 or a Unix time in any unit. With no zone it is UTC."""
+    """Unix time, if the cell is ISO 8601 or a Unix time in any unit. With no zone it is UTC.
+
+    A number that could be a spreadsheet's day number is neither.
+    """
     if text in ABSENT:
         return math.nan
     try:
@@ -44,7 +47,7 @@ def plain_seconds(text: str) -> float | None:
     except ValueError:
         return None
     value /= next((unit for size, unit in EPOCH_UNITS if value > size), 1.0)
-    return value if abs(value) < EPOCH_UNITS[-1][0] else None
+    return value if abs(value) < EPOCH_UNITS[-1][0] and not SERIAL_DAYS[0] < value < SERIAL_DAYS[1] else None
 
 
 def seconds(text: str, layout: str) -> float | None:

@@ -97,9 +97,8 @@ def fit(job: Job, launcher: Group | None = None) -> Outcome | None:
 def _work(group: Group, job: Job, start: Start, contact: Contact) -> Path | None:
     """A worker that fails stays connected, so that no other goes on without it."""
     client = Client(contact, group.rank)
-    last = Trainer(
-        job, start._replace(folder=start.folder and job.out / FOLDER / start.folder.name), group, client
-    ).run()
+    start = start._replace(folder=start.folder and job.out / FOLDER / start.folder.name)  # by the job's full path
+    last = Trainer(job, start, group, client).run()
     client.close()
     return last
 

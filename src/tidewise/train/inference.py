@@ -21,6 +21,7 @@ USERS = ("user", "user_id", "userid", "household", "household_id", "customer", "
 ITEMS = ("item", "item_id", "itemid", "product", "product_id", "movie_id", "movieid", "ad_id", "document", "title")
 SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 2_000_000
 BUCKETS, SPARSE_FIELDS = 16, 16
+JAGGED = 2.5  # the mean chi-square between neighbours' counts, which chance alone puts at 1
 MOSTLY = 0.95  # of a column's cells must be of a kind for the rest to be faults
 NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|ids|key|code|zip|hash)$)|[a-z]I[dD]$")
 NAMES_A_ROW = re.compile(r"(?i)(id|index|row|row_?id|unnamed: 0)$")
@@ -130,12 +131,13 @@ def _features(name: str, texts: list[str], mark: str | None, leading: bool) -> I
 
 
 def _numeric(name: str, numbers: Array, whole: bool) -> Iterator[dict[str, Any]]:
-    """Whole numbers that repeat may be codes or amounts, so they become both."""
-    different = np.unique(numbers)
+    """Whole numbers that repeat are IDs. They are amounts too if neighbours are about as common as each other."""
+    different, counts = np.unique(numbers, return_counts=True)
     coded = whole and len(different) <= max(len(numbers) / 4, 2)
     if coded:
         yield {"name": name, "kind": "id"}
-    if coded and len(different) <= BUCKETS:
+    jumps = np.minimum(np.diff(counts) ** 2 / (counts[1:] + counts[:-1]), 4 * JAGGED)
+    if coded and (len(different) <= BUCKETS or jumps.mean() > JAGGED):
         return
     low, center, high = np.quantile(numbers.astype(float), [0.16, 0.5, 0.84])
     scale = (high - low) / 2 or numbers.astype(float).std() or 1.0

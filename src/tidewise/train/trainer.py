@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable
+from dataclasses import astuple, dataclass
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +36,16 @@ class Progress(NamedTuple):
     course: Course
 
 
+@dataclass
+class Tally:
+    """Since the workers last met."""
+
+    loss: float = 0.0
+    rows: float = 0.0
+    waiting_s: float = 0.0
+    table_s: float = 0.0
+
+
 class Trainer:
     def __init__(self, job: Job, start: Start, group: Group, store: Store) -> None:
         self._job, self._group, self._store, self._start = job, group, store, start.checkpoint
@@ -44,7 +55,7 @@ class Trainer:
         self.feed = Feed(self.spec, self.settings.batch, self.settings.seed, job.held_share, group, job.teacher)
         self.saved = start.folder
         self._saved_s = self._met_s = time.monotonic()
-        self._own, self._since_point = np.zeros(5), np.zeros(2)
+        self._own, self._since_point = Tally(), np.zeros(2)
         if start.folder:
             self.learner.restore(read_arrays(start.folder / stored.DENSE))
             if group.rank == 0:
@@ -55,9 +66,7 @@ class Trainer:
         """Passes until the validation loss stops falling. Returns the last checkpoint, or None if asked to stop."""
         job, course = self._job, self.course
         log = Log(job.data, self.feed.columns)
-        held = self.feed.validation(
-            Log(job.validation, self.feed.columns) if job.validation else log, bool(job.validation)
-        )
+        held = self.feed.validation(Log(job.validation or job.data, self.feed.columns), bool(job.validation))
         while course.epochs == self.position.epoch or self._wants_more(bool(held)):
             if course.epochs > self.position.epoch:
                 self.position = Position(epoch=course.epochs)
@@ -68,11 +77,8 @@ class Trainer:
                 raise InputError(f"{job.data} has too few rows to hold any out; use --holdout 0")
             course.epochs += 1
             loss = self._validate(held)
-            best = not course.validation_loss or loss < min(each for _, each in course.validation_loss) * (
-                1 - LEAST_GAIN
-            )
-            course.validation_loss += [(course.rows, loss)] * bool(held)
-            self.save(best or not held)
+            course.validation_loss += [(course.rows, loss)] if held else []
+            self.save(best=not _passes_since_best(course))
             self._group.note(Progress(course.epochs - 1, 1.0, math.nan, course.model_copy(deep=True)))
         return self.saved
 
@@ -86,7 +92,7 @@ class Trainer:
                 self.position = step.position
                 self.course.steps += 1
                 if following is None or self.course.steps % MEETING_STEPS == 0:
-                    self._own[2], ahead.waited_s = ahead.waited_s, 0.0
+                    self._own.waiting_s, ahead.waited_s = ahead.waited_s, 0.0
                     if self._meet(step.done, ending=following is None):
                         return False
         return True
@@ -120,7 +126,9 @@ class Trainer:
         sums = unpool(tokens.starts, tokens.fields, tokens.weights, batch.places, gradient, len(rows))
         pushing_s = time.perf_counter()
         self._store.push(batch.keys, sums)
-        self._own += loss, tokens.rows, 0, pulled_s - start_s + time.perf_counter() - pushing_s, 0
+        self._own.loss += loss
+        self._own.rows += tokens.rows
+        self._own.table_s += pulled_s - start_s + time.perf_counter() - pushing_s
 
     def fields(self, batch: Batch, rows: Array) -> Array:
         tokens, fields = batch.tokens, np.zeros((batch.tokens.rows, self.spec.fields, self.settings.dim), np.float32)
@@ -130,22 +138,21 @@ class Trainer:
     def _meet(self, done: float, ending: bool) -> bool:
         """Add up what the workers did since they last met. True if one of them was asked to stop."""
         group, course = self._group, self.course
-        self._own[4], group.reducing_s = group.reducing_s, 0.0
+        own, reducing_s, self._own, group.reducing_s = self._own, group.reducing_s, Tally(), 0.0
         due = time.monotonic() - self._saved_s > self._job.every_s and not self._job.follow
-        loss, rows, waiting_s, table_s, reducing_s, saving, stopping = group.sum(
-            *self._own, due, group.stopping.is_set()
-        )
-        now_s, self._own = time.monotonic(), np.zeros(5)
-        course.rows, course.seconds, self._met_s = course.rows + int(rows), course.seconds + now_s - self._met_s, now_s
-        course.waiting_s += waiting_s / group.size
-        course.table_s += table_s / group.size
+        *totals, reducing_s, saving, stopping = group.sum(*astuple(own), reducing_s, due, group.stopping.is_set())
+        total, now_s = Tally(*totals), time.monotonic()
+        course.rows += int(total.rows)
+        course.seconds, self._met_s = course.seconds + now_s - self._met_s, now_s
+        course.waiting_s += total.waiting_s / group.size
+        course.table_s += total.table_s / group.size
         course.reducing_s += reducing_s / group.size
-        self._since_point += loss, rows
+        self._since_point += total.loss, total.rows
         recent = float(self._since_point[0] / self._since_point[1])
         if not course.training_loss or course.rows >= CURVE_GROWTH * course.training_loss[-1][0]:
             course.training_loss.append((course.rows, recent))
             self._since_point[:] = 0
-        group.note(Progress(self.position.epoch, done, float(loss / rows), course.model_copy()))
+        group.note(Progress(self.position.epoch, done, float(total.loss / total.rows), course.model_copy()))
         if saving and not stopping and not ending:
             self.save()
         return bool(stopping)
@@ -161,7 +168,12 @@ class Trainer:
         course, most = self.course, self._job.epochs
         if course.epochs >= (most or (MAX_EPOCHS if validated and course.rows < ENOUGH_ROWS else 1)):
             return False
-        best, idle = math.inf, 0
-        for _, loss in course.validation_loss:
-            best, idle = min(best, loss), 0 if loss < best * (1 - LEAST_GAIN) else idle + 1
+        idle = _passes_since_best(course)
         return idle < PATIENCE or idle * course.steps / course.epochs < PATIENCE_STEPS
+
+
+def _passes_since_best(course: Course) -> int:
+    best, idle = math.inf, 0
+    for _, loss in course.validation_loss:
+        best, idle = (loss, 0) if loss < best * (1 - LEAST_GAIN) else (best, idle + 1)
+    return idle
