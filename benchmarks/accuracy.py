@@ -39,9 +39,11 @@ def judged(model, train, test, labels, out, **settings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    tables = parser.parse_args().data / "tables"
+    parser.add_argument("--only", choices=("avazu", "a9a"))
+    options = parser.parse_args()
+    tables = options.data / "tables"
     with TemporaryDirectory() as scratch:
-        for source in (avazu, a9a):
+        for source in (each for each in (avazu, a9a) if options.only in (None, each.__name__)):
             train, test, labels = source(tables, Path(scratch))
             for model in ("lr", "fm", "deepfm", "dcn"):
                 runs = [judged(model, train, test, labels, Path(scratch, "model"), seed=seed) for seed in range(3)]

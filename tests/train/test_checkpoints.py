@@ -73,7 +73,7 @@ def test_the_best_pass_is_exported_and_training_stops_soon_after_it(tmp_path):
     noise = [{"y": random.integers(2), "k": f"k{random.integers(1500)}"} for _ in range(4000)]
     outcome = fit(Job("lr", write(tmp_path / "log.csv", noise), tmp_path / "m", settings={"damping": 1}))
     losses = outcome.checkpoint.course.validation_loss
-    assert len(losses) < 6 and outcome.bundle.rows_learned == losses[0][0] and len(checkpoints(tmp_path / "m")) <= 3
+    assert len(losses) == 8 and outcome.bundle.rows_learned == losses[0][0] and len(checkpoints(tmp_path / "m")) <= 3
     assert outcome.quality.figures["log_loss"] == pytest.approx(losses[0][1], abs=1e-5)
 
 

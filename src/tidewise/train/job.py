@@ -85,7 +85,7 @@ class Job:
 
     def threads_each(self, workers: int) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.threads or (1 if self.address else min(max(cores // workers, 1), 8))
+        return self.threads or (1 if self.address else min(max(cores // workers - 1, 1), 8))  # one is the reader's
 
 
 class Start(NamedTuple):

@@ -24,7 +24,8 @@ from tidewise.train.store import Store
 
 MEETING_STEPS = 32  # workers agree so often on progress, on saving and on stopping
 MAX_EPOCHS, ENOUGH_ROWS = 50, 3_000_000  # unless told otherwise, no pass starts after either
-PATIENCE, PATIENCE_STEPS = 3, 100  # stop once the best validation loss is so many passes and steps old
+PATIENCE, SHORT_PATIENCE = 3, 7  # passes after the best one; short ones are cheap, and their losses noisy
+SHORT_STEPS = 200
 LEAST_GAIN = 1e-4  # of the validation loss
 CURVE_GROWTH = 1.05  # a point of the loss curve when the rows have grown so much, which bounds their number
 
@@ -168,8 +169,7 @@ class Trainer:
         course, most = self.course, self._job.epochs
         if course.epochs >= (most or (MAX_EPOCHS if validated and course.rows < ENOUGH_ROWS else 1)):
             return False
-        idle = _passes_since_best(course)
-        return idle < PATIENCE or idle * course.steps / course.epochs < PATIENCE_STEPS
+        return _passes_since_best(course) < (SHORT_PATIENCE if course.steps < SHORT_STEPS * course.epochs else PATIENCE)
 
 
 def _passes_since_best(course: Course) -> int:
