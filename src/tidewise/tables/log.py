@@ -209,13 +209,11 @@ def _layout(path: Path, columns: Sequence[str], lines: Sequence[str]) -> Layout:
     layout = text_layout(path, dict.fromkeys(columns, ()), lines)
     named = sum(bool(name.strip()) for name in layout.names)
     for number, line in enumerate(lines[: max(layout.header_line - 1, 0)], 1):
-        names = next(
-            csv.reader([line[: csv.field_size_limit()]], delimiter=layout.separator, skipinitialspace=True), []
-        )
+        cells = csv.reader([line[: csv.field_size_limit()]], delimiter=layout.separator, skipinitialspace=True)
+        names = next(cells, [])
+        # No title is as wide as the table. This is the header, and a cell under it only looked like a name.
         if sum(bool(name.strip()) for name in names) >= max(named, 2):
-            return Layout(
-                "csv", names, layout.separator, number
-            )  # no title is so wide: a row's cell looked like a name
+            return Layout("csv", names, layout.separator, number)
     return layout
 
 
