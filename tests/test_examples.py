@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -21,9 +22,14 @@ ROOMY = {"TARGET_MS": "20000"}  # so that a busy machine takes no tier away
 
 
 def test_the_example_service_answers_and_exports_metrics():
+    def served():  # other tests' agents have the same name
+        text = client.get("/metrics").text
+        return float(re.search(r'tidewise_choices_total{knob="depth",module="ranker",tier="800"} (\S+)', text)[1])
+
     with TestClient(app) as client:
+        before = served()
         assert client.get("/search?worth=3").json()["depth"] == 800
-        assert 'tidewise_choices_total{knob="depth",module="ranker",tier="800"} 1.0' in client.get("/metrics").text
+        assert served() == before + 1
 
 
 @contextmanager
