@@ -1,6 +1,8 @@
 """The `tidewise` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
@@ -19,6 +21,10 @@ for command in (
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(policy.policy, name="policy")
+for name in ("fleet", "images", "tune", "graph", "federate", "capacity"):
+    if find_spec(f"tidewise.cli.{name}"):
+        found = getattr(import_module(f"tidewise.cli.{name}"), name)
+        app.add_typer(found, name=name) if isinstance(found, typer.Typer) else app.command()(found)
 
 
 def main() -> None:
