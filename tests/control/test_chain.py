@@ -131,3 +131,11 @@ def test_several_clocks_are_learned_and_a_flood_of_forged_stamps_leaves_honest_o
 def test_a_standing_queue_is_not_taken_for_skew():
     skew = Skew()
     assert {skew.wait_ms(80, calm=False) for _ in range(1000)} == {80}
+
+
+def test_quick_failures_do_not_lengthen_the_deadline_of_the_rest():
+    chain = Chain({"gate": []}, 100, None)
+    for now_s in range(40):  # half fail at once, and the others take all the time that they get
+        half_ms = chain.budgets.deadline_ms / 2
+        chain.step(now_s, now_s, {"gate": Reading(500, half_ms, half_ms, half_ms, 0, 0.5, 0.8, 0.5, NOTHING)})
+    assert chain.budgets.deadline_ms == pytest.approx(100)

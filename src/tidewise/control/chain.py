@@ -145,7 +145,9 @@ class Chain:
             return deadline_ms
         then_ms = next((ms for since_s, ms in reversed(self._deadlines) if since_s <= measured_s), self._target_ms)
         if self._percentile is None:
-            wanted_ms = then_ms * self._target_ms / max(entry.latency_ms, self._target_ms / 2)
+            # Failures may have been quick. The others' mean is then higher, and no more time must be given for that.
+            mean_ms = max(entry.latency_ms, min(entry.latency_ms / max(1 - entry.failed, 1e-9), self._target_ms))
+            wanted_ms = then_ms * self._target_ms / max(mean_ms, self._target_ms / 2)
             least, most = MEAN_RANGE
         else:
             allowed = 1 - self._percentile / 100
