@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from tidewise.contracts.bundle import Manifest, Tiers
-from tidewise.demo import journey, story, surge
+from tidewise.demo import comparison, journey, surge
 from tidewise.lab.schedule import from_steps
 
 NEAR_THE_BEST = [
@@ -27,9 +27,9 @@ def main():
     print(f"{len(planned_s):,} baskets at (rate, seconds) {steps}")
     rivals = sorted({*surge.rivals(Manifest.load(options.bundle)), *NEAR_THE_BEST})
     outcomes = [surge.ride(options.bundle, tiers, baskets, planned_s) for tiers in (None, *rivals)]
-    for row in story.closing_table(outcomes).rows:
-        print("{:24}{:>8} on time  p99 {:>7}{:>10}{:>8}".format(*row))
-    print(story.verdict(outcomes))
+    for row in comparison.closing_table(steps, outcomes).rows:
+        print("{:24}{:>8} on time  p99 {:>7}{:>10}{:>8}  CPU {:>4}, needs {} cores".format(*row))
+    print(comparison.verdict(outcomes))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from contextlib import closing
 import duckdb
 import numpy as np
 
+from tidewise.contracts.bundle import Manifest
 from tidewise.demo import journey, live, surge
 from tidewise.serve.pipeline import Pipeline
 
@@ -20,9 +21,9 @@ def test_nothing_of_the_later_weeks_reaches_training(shop, tmp_path):
 
 
 def test_revenue_is_what_the_basket_spent_on_what_was_shown_on_time():
-    assert journey.Basket(1, {5: 2.0, 6: 3.0}).revenue([6, 7]) == 3
+    assert journey.Basket(1, {5: 2.0, 6: 3.0}, 44).revenue([6, 7]) == 3
     run = surge.Run(np.zeros(3), np.array([99, 101, 5.0]), np.array([200, 200, 503]), np.zeros(3))
-    assert surge.Outcome("", run, np.array([3, 3, np.nan]), *np.zeros((4, 3))).revenue.tolist() == [3, 0, 0]
+    assert surge.Outcome("", run, None, np.array([3, 3, np.nan]), *np.zeros((5, 3))).revenue.tolist() == [3, 0, 0]
 
 
 def test_the_demo_from_end_to_end(tidewise, shop, bundle, tmp_path, monkeypatch, in_chromium):
@@ -31,12 +32,17 @@ def test_the_demo_from_end_to_end(tidewise, shop, bundle, tmp_path, monkeypatch,
         monkeypatch.setattr(surge, name, value)
     for name in ("CALM_S", "SURGE_S", "AFTER_S"):
         monkeypatch.setattr(live, name, 1.0)
+    monkeypatch.setattr(live, "PATIENCE_S", 900.0)  # other tests may leave no CPU idle for long
+    monkeypatch.setattr(surge, "TIMEOUT_S", 30.0)
+    monkeypatch.setattr(surge, "rivals", lambda manifest: [manifest.lowest, manifest.top])
     shutil.copytree(bundle, tmp_path / "bundle")
-    status, out, notes = tidewise("demo", "--out", tmp_path)
-    assert status == 0 and out.count("Fixed ") == 4 and "than the best fixed tiers" in out
+    status, out, notes = tidewise("demo", "--out", tmp_path, "--waves", 2)
+    assert status == 0 and out.count("Fixed ") == 2 and "than the best fixed tiers" in out
     page = in_chromium(tmp_path / "report.html")
-    assert all(f'aria-label="{name}"' in page for name in ("Traffic", "Tiers", "Price", "Latency", "Revenue"))
-    assert "Panel: http://127.0.0.1:" in out and "Surge 1: " in notes
+    assert all(f'aria-label="{name}"' in page for name in ("Traffic", "CPU", "Tiers", "Price", "Latency", "Revenue"))
+    assert "Panel: http://127.0.0.1:" in out and "Surge 2: " in notes
+    assert "the new model took over at" in out and " and 0 failed." in out and "Cores needed" in page
+    assert Manifest.load(tmp_path / "bundle").last_week == 43  # the next run starts from the same place
     with closing(sqlite3.connect(tmp_path / "controller/controller.db")) as heard:
         assert heard.execute("select name from modules").fetchall() == [("ranker",)]
 

@@ -3,15 +3,24 @@ import shutil
 
 import httpx
 import pytest
+from fastapi.testclient import TestClient
 
+from tests.agent.probes import eventually
+from tidewise.contracts.bundle import Manifest
+from tidewise.contracts.curves import Curves
+from tidewise.contracts.stored import digest
 from tidewise.demo.surge import deployment
+from tidewise.serve.service import Recommender, priced_service
 
 
 def test_the_service_ranks_and_reports(bundle):
-    with deployment(bundle, None, target_ms=5000) as url, httpx.Client(base_url=url, trust_env=False) as client:
+    with (
+        deployment(bundle, None, target_ms=5000) as server,
+        httpx.Client(base_url=server.url, trust_env=False) as client,
+    ):
         known, stranger = (client.get("/rank", params={"user": user}).json() for user in (1, 10**30))
         assert set(range(1008, 1016)) <= set(known.pop("items"))
-        assert known == {"depth": 1600, "fine": 320, "model": "large", "price": 0}
+        assert known == {"depth": 1600, "fine": 320, "model": "large", "price": 0, "week": 43}
         assert len(set(stranger["items"])) == 10
         assert client.get("/rank?user=x").status_code == 422
         assert 'tidewise_choices_total{knob="model",module="ranker",tier="large"} 2.0' in client.get("/metrics").text
@@ -20,6 +29,29 @@ def test_the_service_ranks_and_reports(bundle):
 def edit_manifest(folder, **changes):
     manifest = folder / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | changes))
+
+
+def test_a_new_bundle_brings_its_curves_and_a_bad_one_changes_nothing(bundle, tmp_path):
+    folder = shutil.copytree(bundle, tmp_path / "served")
+    with TestClient(priced_service(Recommender(folder, print), 20_000)) as client:
+
+        def refused():
+            return client.get("/healthz").json()["refused"] or ""
+
+        before = client.get("/rank?user=1").json()
+        curves = Curves.load(folder / "model.curves.json")
+        falling = curves.overall.model_copy(update={"values": (2.0, 1.0)})
+        (folder / "model.curves.json").write_text(
+            curves.model_copy(update={"groups": {"1": falling}}).model_dump_json()
+        )
+        eventually(lambda: "damaged" in refused(), 30)
+        files = Manifest.load(bundle).files | {"model.curves.json": digest(folder / "model.curves.json")}
+        edit_manifest(folder, files=files, depth=[100, 200])
+        eventually(lambda: "other tiers" in refused(), 30)
+        assert client.get("/rank?user=1").json() == before
+        edit_manifest(folder, depth=Manifest.load(bundle).depth, last_week=44)
+        eventually(lambda: client.get("/rank?user=1").json()["week"] == 44, 30)
+        assert (before["model"], client.get("/rank?user=1").json()["model"], refused()) == ("large", "small", "")
 
 
 @pytest.mark.parametrize(

@@ -56,18 +56,15 @@ class Knob(Generic[Tier]):
         stated_ms = None if costs is None else self._per_tier("costs", costs)
         if stated_ms and list(stated_ms) != sorted(stated_ms):
             raise self._error(f"costs is {list(stated_ms)}, which falls; list the tiers cheapest first")
-        fitted = None if curves is None else Curves.load(Path(curves))
-        places = {tier_key(each): place for place, each in enumerate(fitted.tiers)} if fitted else {}
-        if fitted and (missing := [each for each in labels if tier_key(each) not in places]):
-            raise self._error(f"{curves} has no tier {missing[0]}; it has {', '.join(fitted.tiers)}")
 
         shape = _cost_shape(self.tiers)
         prior_ms = tuple(PRIOR_TOP * module.target_ms * each / shape[-1] for each in shape)
         self._module = module
         self._ledger = Ledger(name, labels, default_place, prior_ms, stated_ms, remote)
-        columns = [places[tier_key(each)] for each in labels] if fitted else []
-        self._valuer = Valuer(module, self._ledger, shares, fitted, columns)
+        self._valuer = Valuer(module, self._ledger, shares)
         self._coupling: Coupling | None = None
+        if curves is not None:
+            refit(self, Path(curves))
 
     def choose(
         self,
@@ -119,6 +116,15 @@ class Knob(Generic[Tier]):
 
     def _error(self, message: str) -> InputError:
         return InputError(f"knob {self.name!r}: {message}")
+
+
+def refit(knob: Knob[Any], file: Path) -> None:
+    """Value the knob's tiers by the curves in `file` from now on. Requests may be under way."""
+    curves, labels = Curves.load(file), knob._ledger.labels
+    places = {tier_key(each): place for place, each in enumerate(curves.tiers)}
+    if missing := [each for each in labels if tier_key(each) not in places]:
+        raise knob._error(f"{file} has no tier {missing[0]}; it has {', '.join(curves.tiers)}")
+    knob._valuer.use(curves, [places[tier_key(each)] for each in labels])
 
 
 def is_number(given: object) -> bool:

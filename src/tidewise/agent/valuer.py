@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tidewise.agent.ledger import Ledger
 from tidewise.agent.module import Module
 from tidewise.agent.request import Request
-from tidewise.contracts.curves import Curves, group_key
+from tidewise.contracts.curves import Curves, Feature, group_key
 from tidewise.control.demand import Curve
 from tidewise.control.groups import MAX_GROUPS, Key, band
 
@@ -21,22 +21,24 @@ MOST = 1e150  # two such numbers still multiply within float64
 
 
 class Valuer:
-    def __init__(
-        self, module: Module, ledger: Ledger, gains: Curve, curves: Curves | None, columns: Sequence[int]
-    ) -> None:
-        """`columns` are the places of the knob's tiers in `curves`."""
+    def __init__(self, module: Module, ledger: Ledger, gains: Curve) -> None:
         self._module, self._ledger = module, ledger
-        self._by = curves.by if curves else ()
-        self._typical = 1.0
-        self._gains = gains
+        self._by: Sequence[Feature] = ()
         self._groups: dict[str, tuple[float, Curve, float]] = {}
-        if curves:
-            self._typical, self._gains = _factored([curves.overall.values[column] for column in columns])
-            usual_cost = sum(curves.overall.costs)
-            for key, curve in curves.groups.items():
-                size = sum(curve.costs) / usual_cost if usual_cost and any(curve.costs) else 1.0
-                self._groups[key] = (*_factored([curve.values[column] for column in columns]), size)
-        self.rising = self._gains if list(self._gains) == sorted(self._gains) else None
+        self._share(1.0, gains)
+
+    def use(self, curves: Curves, columns: Sequence[int]) -> None:
+        """`columns` are the places of the knob's tiers in `curves`."""
+        groups, usual_cost = {}, sum(curves.overall.costs)
+        for key, curve in curves.groups.items():
+            size = sum(curve.costs) / usual_cost if usual_cost and any(curve.costs) else 1.0
+            groups[key] = (*_factored([curve.values[column] for column in columns]), size)
+        self._by, self._groups = curves.by, groups
+        self._share(*_factored([curves.overall.values[column] for column in columns]))
+
+    def _share(self, typical: float, gains: Curve) -> None:
+        self._typical, self._gains = typical, gains
+        self.rising = gains if list(gains) == sorted(gains) else None
         """The knob's own gains, if no tier earns less than the one below."""
 
     def bid(

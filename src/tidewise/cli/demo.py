@@ -28,10 +28,10 @@ def demo(
         int | None, Option(min=0, help="Surges to show on the panel. Else one, or in a terminal until Ctrl-C.")
     ] = None,
 ) -> None:
-    """Train a recommender on real purchases, ride a 10x surge with it, and watch more on the live panel."""
+    """Train a recommender on real purchases, and watch it ride a 10x surge while its successor trains beside it."""
     with needing("demo"):
         from tidewise.contracts.bundle import Manifest
-        from tidewise.demo import journey, live, story, surge
+        from tidewise.demo import comparison, journey, live, story, surge
         from tidewise.lab.schedule import from_steps
 
         if log:
@@ -63,9 +63,10 @@ def demo(
         for tiers in (None, *rivals):
             advance = status.following(f"Replaying against {surge.name_of(tiers)}")
             outcomes.append(surge.ride(bundle, tiers, baskets, planned_s, advance))
-    story.write_story(report, steps, outcomes, log.name if log else journey.CREDIT)
-    show(story.closing_table(outcomes))
-    say(story.verdict(outcomes))
+    source = log.name if log else journey.CREDIT
+    story.write_story(report, steps, outcomes, None, source)
+    show(comparison.closing_table(steps, outcomes))
+    say(comparison.verdict(outcomes))
     say(f"Report: {report}")
 
     if waves == 0:
@@ -75,10 +76,15 @@ def demo(
     with suppress(KeyboardInterrupt), live.staged(bundle, out / "controller") as stage, progress() as bar:
         say(f"Panel: {stage.panel_url}")
         if attended:
-            notes.print("Watch the ranker ride the surges; try a policy, or the pin. Ctrl-C ends the demo.")
+            notes.print("Watch training give way to the surge; later, try a policy or the pin. Ctrl-C ends the demo.")
             _open_in_browser(stage.panel_url)
         status = Status(bar)
-        for wave in count(1) if waves is None and attended else range(1, 1 + (waves or 1)):
+        whole = stage.story(data, baskets, steps, status.following("Serving live, and training on the idle CPU"))
+        story.write_story(report, steps, outcomes, whole, source)
+        for sentence in story.told(whole):
+            say(sentence)
+        notes.print("The report now has this run too")
+        for wave in count(2) if waves is None and attended else range(2, 1 + (waves or 1)):
             run = stage.wave(baskets, steps, wave, status.following("Serving live"))
             notes.print(f"Surge {wave}: {run.on_time(surge.TARGET_MS).mean():.1%} of {len(run.status):,} on time")
 
@@ -109,4 +115,4 @@ class Status:
         from tidewise.demo.surge import latest
 
         self(stage, 0)
-        return lambda run, sent: self(stage, run.planned_s[sent] / run.planned_s[-1], latest(run, sent))
+        return lambda run, sent: self(stage, sent / len(run.planned_s), latest(run, sent))

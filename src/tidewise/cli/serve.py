@@ -32,18 +32,21 @@ def serve(
 
             if fixed or not target_ms > 0:
                 raise InputError("a trained model takes no --fixed, and needs a --target-ms above 0")
-            current = Current(bundle, float32, lambda text: notes.print(printable(text)))
+            current = Current(bundle, float32, _note)
             app: Any = scoring_service(current, target_ms)
             route = "/score"
         else:
-            from tidewise.serve.pipeline import Pipeline
-            from tidewise.serve.service import fixed_service, parse_tiers, priced_service
+            from tidewise.serve.service import Recommender, fixed_service, parse_tiers, priced_service
 
-            pipeline, route = Pipeline(bundle), "/rank?user=1"
-            tiers = parse_tiers(fixed, pipeline.manifest) if fixed else None
-            app = fixed_service(pipeline, tiers) if tiers else priced_service(pipeline, target_ms)
+            recommender, route = Recommender(bundle, _note), "/rank?user=1"
+            tiers = parse_tiers(fixed, recommender.model.manifest) if fixed else None
+            app = fixed_service(recommender, tiers) if tiers else priced_service(recommender, target_ms)
     config = uvicorn.Config(app, host, port, log_level="warning", backlog=BACKLOG)
     config.load()
     gc.freeze()  # a full collection of what start-up loaded would take much of a latency target
     notes.print(f"Serving http://{host}:{port}{route}")
     uvicorn.Server(config).run()
+
+
+def _note(text: str) -> None:
+    notes.print(printable(text))

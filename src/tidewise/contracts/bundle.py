@@ -14,6 +14,7 @@ from tidewise.contracts.stored import Name, digest, read_json
 MANIFEST = "manifest.json"
 ARRAYS = "arrays.safetensors"
 COARSE = "coarse"
+TOWERS = "towers"  # a folder with the retrieval model's checkpoint, which serving does not need
 MAX_MANIFEST_BYTES = 2**20
 
 
@@ -76,6 +77,7 @@ def writing_bundle(folder: Path, manifest: Manifest) -> Iterator[Path]:
         draft = Path(scratch, "bundle")
         draft.mkdir()
         yield draft
-        files = {file.name: digest(file) for file in sorted(draft.iterdir())}
+        (draft / MANIFEST).unlink(missing_ok=True)
+        files = {file.name: digest(file) for file in sorted(draft.iterdir()) if file.is_file()}
         (draft / MANIFEST).write_text(manifest.model_copy(update={"files": files}).model_dump_json(indent=2))
         draft.rename(folder)

@@ -19,6 +19,7 @@ CREDIT = "Complete Journey, by 84.51°"
 class Basket:
     household: int
     spend: dict[int, float]  # by product
+    week: int
 
     def revenue(self, shown: Iterable[int]) -> float:
         return sum(self.spend.get(product, 0.0) for product in shown)
@@ -32,8 +33,8 @@ def data_folder() -> Path:
     return Path(package.origin).parent / "data"
 
 
-def earlier_weeks(folder: Path) -> tuple[Purchases, Catalogue]:
-    """Even the choice of households and products looks at the training weeks only."""
+def earlier_weeks(folder: Path, last_week: int = LAST_TRAINING_WEEK) -> tuple[Purchases, Catalogue]:
+    """The choice of households and products looks at the training weeks only, whatever `last_week` is."""
     with database() as connection:
         _open(connection, folder)
         connection.execute(f"""
@@ -47,9 +48,10 @@ def earlier_weeks(folder: Path) -> tuple[Purchases, Catalogue]:
                 from (select product_id from seen group by 1 order by count(*) desc, 1 limit {PRODUCTS})
                 left join products using (product_id)
         """)
-        lines = connection.sql("""
+        lines = connection.sql(f"""
             select users.place as users, items.place as items, basket_id, week, sales_value
-            from seen join users using (household_id) join items using (product_id) order by all
+            from transactions join users using (household_id) join items using (product_id)
+            where week <= {last_week:d} order by all
         """).fetchnumpy()
         users = connection.sql("select household_id from users order by place").fetchnumpy()
         items = connection.sql("select product_id, kind, category from items order by place").fetchnumpy()
@@ -61,13 +63,13 @@ def later_baskets(folder: Path) -> list[Basket]:
     with database() as connection:
         _open(connection, folder)
         rows = connection.sql(f"""
-            select household_id, list(product_id), list(spend) from (
+            select household_id, list(product_id), list(spend), min(week) from (
                 select basket_id, household_id, product_id, sum(sales_value) as spend,
-                    min(transaction_timestamp) as bought
+                    min(transaction_timestamp) as bought, min(week) as week
                 from transactions where week > {LAST_TRAINING_WEEK} group by all
             ) group by basket_id, household_id order by min(bought), basket_id
         """).fetchall()
-    return [Basket(household, dict(zip(products, spend, strict=True))) for household, products, spend in rows]
+    return [Basket(household, dict(zip(items, spend, strict=True)), week) for household, items, spend, week in rows]
 
 
 def _open(connection: duckdb.DuckDBPyConnection, folder: Path) -> None:

@@ -1,52 +1,104 @@
-"""The demo's last part: the service under a controller, through wave after wave, for the panel to show."""
+"""The demo's last part, for the panel to show: the service under a controller, with training on what it leaves idle."""
 
 import os
 import secrets
+import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from tidewise.contracts.bundle import Manifest
 from tidewise.demo import surge
 from tidewise.demo.journey import Basket
-from tidewise.lab.replay import replay
 from tidewise.lab.run import Run
 from tidewise.lab.schedule import Step, from_steps
-from tidewise.lab.servers import free_port, running
+from tidewise.lab.servers import Server, free_port, running
+from tidewise.lab.usage import Usage
 
 CALM_S, SURGE_S, AFTER_S = 14.0, 12.0, 6.0  # long enough for an alert to learn what is normal, fire and resolve
+PATIENCE_S = 300.0  # for training, which a machine with nothing idle never lets finish
 CORES_FOR_TWO = 4  # a second replica lets a rollout be tried, where it and the client each have a core
+
+
+@dataclass(frozen=True)
+class Story:
+    steps: Sequence[Step]  # as they were played
+    outcome: surge.Outcome
+    training: Usage
 
 
 @dataclass(frozen=True)
 class Stage:
     panel_url: str  # it signs its visitor in
-    replica_urls: Sequence[str]
+    replicas: Sequence[Server]
+    served: Path  # a link to the bundle
+    environment: Mapping[str, str]
 
-    def wave(
-        self, baskets: Sequence[Basket], steps: Sequence[Step], seed: int, on_progress: Callable[[Run, int], None]
-    ) -> Run:
+    def wave(self, baskets: Sequence[Basket], steps: Sequence[Step], seed: int, on_progress: surge.Progress) -> Run:
         """`steps` has the rates for one replica."""
-        urls = self.replica_urls
-        lengths_s = zip(steps, (CALM_S, SURGE_S, AFTER_S), strict=True)
-        planned_s = from_steps([(rate * len(urls), length_s) for (rate, _), length_s in lengths_s], seed)
+        planned_s = from_steps(self._steps(steps, AFTER_S), seed)
+        return surge.measure("", self.replicas, Manifest.load(self.served), baskets, planned_s, on_progress).run
 
-        def url_of(index: int) -> str:
-            return f"{urls[index % len(urls)]}/rank?user={baskets[index % len(baskets)].household}"
+    def story(self, data: Path, baskets: Sequence[Basket], steps: Sequence[Step], on_progress: surge.Progress) -> Story:
+        """A wave whose last calm lasts until the model has been trained on half of the later weeks, and swapped in."""
+        weeks = sorted({basket.week for basket in baskets})
+        last_week = weeks[(len(weeks) - 1) // 2]
+        unseen = [basket for basket in baskets if basket.week > last_week] or baskets
+        steps, manifest = self._steps(steps, PATIENCE_S), Manifest.load(self.served)
+        with self._training(data, last_week) as job:
+            usage, busy_until_s = Usage(job.pid), CALM_S + SURGE_S
 
-        return replay(url_of, planned_s, surge.TIMEOUT_S, on_progress=on_progress)
+            def follow(run: Run, sent: int) -> bool:
+                nonlocal busy_until_s
+                usage.sample(now_s := float(run.planned_s[sent]))
+                if job.poll() is None:
+                    busy_until_s = max(busy_until_s, now_s)
+                on_progress(run, sent)
+                return now_s > busy_until_s + AFTER_S
+
+            usage.sample(0.0)
+            outcome = surge.measure("Tidewise", self.replicas, manifest, unseen, from_steps(steps), follow)
+        after_s = float(outcome.run.planned_s[-1]) - CALM_S - SURGE_S
+        return Story([*steps[:2], (steps[2][0], after_s)], outcome, usage)
+
+    def _steps(self, steps: Sequence[Step], after_s: float) -> list[Step]:
+        lengths_s = zip(steps, (CALM_S, SURGE_S, after_s), strict=True)
+        return [(rate * len(self.replicas), length_s) for (rate, _), length_s in lengths_s]
+
+    @contextmanager
+    def _training(self, data: Path, last_week: int) -> Iterator[subprocess.Popen[bytes]]:
+        service, log = self.replicas[0], self.served.with_name("training.log")
+        harvest = [*surge.TIDEWISE, "harvest", "--protect", str(service.pid), "--agent", service.url, "--grace", "1"]
+        command = [sys.executable, "-m", "tidewise.demo.retraining", str(data), str(last_week), str(self.served)]
+        command = [*harvest, "--", *command] if sys.platform == "linux" else ["nice", *command]
+        variables = {**os.environ, **self.environment, "TMPDIR": str(self.served.parent)}
+        with (
+            log.open("w") as notes,
+            subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stderr=notes) as job,
+        ):
+            try:
+                yield job
+                if job.poll():
+                    raise ChildProcessError(f"the training job failed:\n{log.read_text()}")
+            finally:
+                job.terminate()
 
 
 @contextmanager
 def staged(bundle: Path, data: Path) -> Iterator[Stage]:
     port, token = free_port(), secrets.token_urlsafe(16)
-    command = [sys.executable, "-m", "tidewise", "controller", "--data", str(data), "--port", str(port)]
+    command = [*surge.TIDEWISE, "controller", "--data", str(data), "--port", str(port)]
     # Empty values keep the demo away from any real controller's database, webhook or token.
     ours = {"TIDEWISE_TOKEN": token, "TIDEWISE_TOKEN_FILE": "", "TIDEWISE_DATABASE": "", "TIDEWISE_WEBHOOK": ""}
     with ExitStack() as stack:
+        served = Path(stack.enter_context(TemporaryDirectory(prefix="tidewise-demo-")), "served")
+        served.symlink_to(bundle.resolve())
         url = stack.enter_context(running(command, port, ours))
+        ours["TIDEWISE_CONTROLLER"] = url
         zones = "ab" if (os.cpu_count() or 1) >= CORES_FOR_TWO else "a"
-        told = [{**ours, "TIDEWISE_CONTROLLER": url, "TIDEWISE_LABELS": f"zone={zone}"} for zone in zones]
-        urls = [stack.enter_context(surge.deployment(bundle, None, environment=each)) for each in told]
-        yield Stage(f"{url}/#token={token}", urls)
+        told = [{**ours, "TIDEWISE_LABELS": f"zone={zone}"} for zone in zones]
+        replicas = [stack.enter_context(surge.deployment(served, None, environment=each)) for each in told]
+        yield Stage(f"{url}/#token={token}", replicas, served, ours)

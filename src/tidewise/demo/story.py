@@ -1,99 +1,87 @@
-"""What the demo's runs showed: the closing table and the report."""
+"""The demo's report: one run with a training job beside the service, and the comparison with fixed deployments."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from tidewise.demo import comparison
+from tidewise.demo.live import Story
 from tidewise.demo.surge import SURGE, TARGET_MS, TIMEOUT_S, Outcome
-from tidewise.lab.report import Grid, Section, chart, log_chart, write_report
+from tidewise.lab.report import Section, chart, log_chart, write_report
 from tidewise.lab.run_report import latency_section
 from tidewise.lab.schedule import Step
 
-
-def closing_table(outcomes: Sequence[Outcome]) -> Grid:
-    """The first outcome is Tidewise's."""
-    rows, ours = [], outcomes[0].revenue.sum()
-    for outcome in outcomes:
-        p99_ms = np.quantile(np.nan_to_num(outcome.run.latency_ms, nan=np.inf), 0.99, method="higher")
-        revenue = outcome.revenue.sum()
-        latency = f"{p99_ms:,.0f} ms" if p99_ms < 1000 * TIMEOUT_S else f"> {TIMEOUT_S:g} s"
-        rows.append(
-            (
-                outcome.name,
-                f"{outcome.on_time:.1%}",
-                latency,
-                f"${revenue:,.0f}",
-                f"{revenue / (ours or 1):.1%}",
-            )
-        )
-    return Grid(("Deployment", "On time", "p99", "Revenue", "Of Tidewise's"), rows)
+CPU_BIN_S = 1.0  # the kernel counts CPU time in hundredths of a second
+HEIGHT = 230
 
 
-def verdict(outcomes: Sequence[Outcome]) -> str:
-    ours, best = outcomes[0], max(outcomes[1:], key=lambda outcome: outcome.revenue.sum())
-    gains, base = ours.revenue - best.revenue, best.revenue.sum() or 1.0
-    margin = 1.96 * gains.std() * len(gains) ** 0.5 / base
-    return (
-        f"Tidewise answered {ours.on_time:.1%} on time and earned {abs(gains.sum()) / base:.1%} "
-        f"{'more' if gains.sum() >= 0 else 'less'} than the best fixed tiers, {best.name.removeprefix('Fixed ')} "
-        f"(give or take {margin:.1%}, at 95% over these baskets)."
+def swapped_s(outcome: Outcome) -> float | None:
+    """When the first request came that the new model answered."""
+    newer = np.flatnonzero(outcome.week > np.nanmin(outcome.week, initial=np.inf))
+    return float(outcome.run.planned_s[newer[0]]) if len(newer) else None
+
+
+def told(story: Story) -> list[str]:
+    (_, calm_s), (_, surge_s), _ = story.steps
+    run, summary = story.outcome.run, story.outcome.run.summary(TARGET_MS)
+    spans = (0, calm_s), (calm_s, calm_s + surge_s)
+    served, trained = ([usage.cores(*span) for span in spans] for usage in (story.outcome.usage, story.training))
+    if (swap_s := swapped_s(story.outcome)) is None:
+        ending = "Training did not finish in time, since this machine left it too little idle CPU."
+    else:
+        ending = f"Training finished, and the new model took over at {swap_s:.0f} s."
+    return [
+        f"In the calm the service used {served[0]:.2f} cores and training {trained[0]:.2f}; "
+        f"in the surge, {served[1]:.2f} and {trained[1]:.2f}.",
+        ending,
+        f"Of {len(run.status):,} requests, {summary['on_time']:.1%} were on time, {run.shed.sum():,} were turned away "
+        f"and {(~run.served & ~run.shed).sum():,} failed.",
+    ]
+
+
+def write_story(
+    path: Path, steps: Sequence[Step], outcomes: Sequence[Outcome], story: Story | None, source: str
+) -> None:
+    """Without a `story`, the charts of Tidewise alone are of its run in the comparison."""
+    result, *compared = comparison.sections(steps, outcomes)
+    summary = (
+        f"Real baskets from weeks that training never saw come at {steps[0][0]:g} a second, then {steps[1][0]:g}, "
+        f"then {steps[2][0]:g} again. The data is {source}."
     )
+    ours = _sections(story.outcome if story else outcomes[0], story)
+    write_report(path, f"Riding a {SURGE}x surge", summary, [result, *ours, *compared])
 
 
-def write_story(path: Path, steps: Sequence[Step], outcomes: Sequence[Outcome], source: str) -> None:
-    ours, run = outcomes[0], outcomes[0].run
-    on_time = {each.name: each.run.per_second(each.run.on_time(TARGET_MS)) for each in outcomes}
+def _sections(ours: Outcome, story: Story | None) -> list[Section]:
+    run, cpu = ours.run, {"Service": ours.usage.over_time(CPU_BIN_S)}
+    if story:
+        cpu["Training"] = story.training.over_time(CPU_BIN_S)
+    swap_s = swapped_s(ours)
+    swap = {} if swap_s is None else {"The new model takes over": [(swap_s, 0.0, "")]}
+    traffic = {"On time": run.per_second(run.on_time(TARGET_MS)), "Arrivals": run.per_second(np.ones(len(run.status)))}
     tiers = {
         "Retrieved": run.over_time(ours.depth, np.mean),
         "Ranked finely": run.over_time(ours.fine, np.mean),
         "Ranked by the large model": run.over_time(ours.fine * ours.large, np.mean),
     }
-    times_s = [time_s for time_s, _ in on_time[ours.name]]
-    revenue = {
-        each.name: list(
-            zip(
-                times_s,
-                np.cumsum([rate or 0 for _, rate in run.per_second(each.revenue)]) * run.bin_s,
-                strict=True,
-            )
-        )
-        for each in outcomes
-    }
-    sections = [
-        Section(
-            "Result",
-            verdict(outcomes) + " Fixed tiers are named by items retrieved, items ranked finely, and model.",
-            grid=closing_table(outcomes),
-        ),
+    return [
         Section(
             "Traffic",
-            f"Requests answered within {TARGET_MS:g} ms. Where a deployment keeps up, its line lies on the arrivals.",
-            chart(
-                {**on_time, "Arrivals": run.per_second(np.ones(len(run.status)))},
-                "Seconds",
-                "Requests a second",
-                dashed="Arrivals",
-            ),
+            f"Tidewise{', with a training job on the idle CPU' if story else ''}. On time is within {TARGET_MS:g} ms.",
+            chart(traffic, "Seconds", "Requests a second", dashed="Arrivals", height=HEIGHT),
         ),
-        Section("Tiers", "Items per request under Tidewise, on average.", chart(tiers, "Seconds", "Items")),
         Section(
             "Price",
             "What a CPU-millisecond had to earn before a request would spend it. Where there is no line, it was free.",
             log_chart(
-                {"Tidewise": run.over_time((100 * ours.price).round(2), np.median)}, "Seconds", "Cents per CPU-ms"
+                {"Price": run.over_time((100 * ours.price).round(2), np.median)},
+                "Seconds",
+                "Cents per CPU-ms",
+                height=HEIGHT,
             ),
         ),
-        latency_section({each.name: each.run for each in outcomes}, TARGET_MS, 1000 * TIMEOUT_S),
-        Section(
-            "Revenue",
-            "What baskets spent on products shown on time, added up.",
-            chart(revenue, "Seconds", "Dollars"),
-        ),
+        Section("CPU", " ".join(told(story)) if story else "", chart(cpu, "Seconds", "Cores", swap, height=HEIGHT)),
+        Section("Tiers", "Items per request, on average.", chart(tiers, "Seconds", "Items", height=HEIGHT)),
+        latency_section({"p99": run}, TARGET_MS, 1000 * TIMEOUT_S),
     ]
-    summary = (
-        f"{len(run.status):,} real baskets from weeks that training never saw, against one serving process: "
-        f"{steps[0][0]:g} a second, then {steps[1][0]:g}, then {steps[2][0]:g} again. "
-        f"The data is {source}."
-    )
-    write_report(path, f"Riding a {SURGE}x surge", summary, sections)

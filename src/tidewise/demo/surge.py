@@ -16,7 +16,8 @@ from tidewise.demo.journey import Basket
 from tidewise.lab.replay import replay
 from tidewise.lab.run import Run
 from tidewise.lab.schedule import Step
-from tidewise.lab.servers import fetch, free_port, running
+from tidewise.lab.servers import Server, fetch, free_port, started
+from tidewise.lab.usage import Usage
 
 TARGET_MS = 100.0
 TIMEOUT_S = 1.0
@@ -24,6 +25,10 @@ SURGE = 10
 CALM_S, SURGE_S = 2.5, 6.0
 CALM_LOAD = 0.5  # of one core at the top tiers, as a team would provision
 CALIBRATION_REQUESTS = 150
+KEPT_UP = 0.99  # of the requests, answered at all
+TIDEWISE = (sys.executable, "-m", "tidewise")
+
+Progress = Callable[[Run, int], bool | None]
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,13 @@ class Outcome:
 
     name: str
     run: Run
+    usage: Usage
     slate_revenue: Floats
     depth: Floats
     fine: Floats
     large: Floats  # 1 if the top model scored it
     price: Floats
+    week: Floats  # the last that the model had learned
 
     @property
     def on_time(self) -> float:
@@ -46,62 +53,72 @@ class Outcome:
     def revenue(self) -> Floats:
         return np.where(self.run.on_time(TARGET_MS), self.slate_revenue, 0.0)
 
+    @property
+    def cores_used(self) -> float:
+        return self.usage.cores(0, self.run.planned_s[-1])
+
+    def cores_needed(self, steps: Sequence[Step]) -> float:
+        """For the surge. Where one core did not keep up, the calm shows what a request costs."""
+        (_, calm_s), (rate, surge_s), _ = steps
+        if self.run.served.mean() >= KEPT_UP:
+            return self.usage.cores(calm_s, calm_s + surge_s)
+        return rate * self.usage.seconds(0, calm_s) / max(1, int((self.run.planned_s < calm_s).sum()))
+
 
 def deployment(
     bundle: Path, tiers: Tiers | None, target_ms: float = TARGET_MS, environment: Mapping[str, str] | None = None
-) -> AbstractContextManager[str]:
+) -> AbstractContextManager[Server]:
     port = free_port()
-    command = [
-        sys.executable,
-        "-m",
-        "tidewise",
-        "serve",
-        str(bundle),
-        "--port",
-        str(port),
-        "--target-ms",
-        str(target_ms),
-    ]
-    return running(
-        [*command, *(["--fixed", str(tiers)] if tiers else [])], port, environment or {"TIDEWISE_CONTROLLER": ""}
-    )
+    command = [*TIDEWISE, "serve", str(bundle), "--port", str(port), "--target-ms", str(target_ms)]
+    command += ["--fixed", str(tiers)] if tiers else []
+    return started(command, port, environment or {"TIDEWISE_CONTROLLER": ""})
 
 
 def calibrate(bundle: Path, baskets: Sequence[Basket], stretch: float = 1) -> list[Step]:
     """Rates for this machine: the calm keeps the top tiers half busy."""
     took_s = []
-    with deployment(bundle, Manifest.load(bundle).top) as url:
+    with deployment(bundle, Manifest.load(bundle).top) as server:
         for basket in baskets[:CALIBRATION_REQUESTS]:
             start_s = time.perf_counter()
-            fetch(f"{url}/rank?user={basket.household}")
+            fetch(f"{server.url}/rank?user={basket.household}")
             took_s.append(time.perf_counter() - start_s)
     rate = max(1, round(CALM_LOAD / float(np.median(took_s))))
     return [(rate, stretch * CALM_S), (SURGE * rate, stretch * SURGE_S), (rate, stretch * CALM_S)]
 
 
 def ride(
-    bundle: Path,
-    tiers: Tiers | None,
-    baskets: Sequence[Basket],
-    planned_s: Floats,
-    on_progress: Callable[[Run, int], None] | None = None,
+    bundle: Path, tiers: Tiers | None, baskets: Sequence[Basket], planned_s: Floats, on_progress: Progress | None = None
 ) -> Outcome:
     """Replay against fixed `tiers`, or against Tidewise if None."""
-    top_model, bodies = Manifest.load(bundle).top.model, dict[int, bytes]()
-    with deployment(bundle, tiers) as url:
-        run = replay(
-            lambda index: f"{url}/rank?user={baskets[index % len(baskets)].household}",
-            planned_s,
-            TIMEOUT_S,
-            bodies.__setitem__,
-            on_progress,
-        )
-    columns = np.full((len(planned_s), 5), np.nan)
+    with deployment(bundle, tiers) as server:
+        return measure(name_of(tiers), [server], Manifest.load(bundle), baskets, planned_s, on_progress)
+
+
+def measure(
+    name: str,
+    replicas: Sequence[Server],
+    manifest: Manifest,
+    baskets: Sequence[Basket],
+    planned_s: Floats,
+    on_progress: Progress | None,
+) -> Outcome:
+    usage, bodies = Usage(*(replica.pid for replica in replicas)), dict[int, bytes]()
+
+    def url_of(index: int) -> str:
+        return f"{replicas[index % len(replicas)].url}/rank?user={baskets[index % len(baskets)].household}"
+
+    def follow(run: Run, sent: int) -> bool | None:
+        usage.sample(float(run.planned_s[sent]))
+        return on_progress(run, sent) if on_progress else None
+
+    usage.sample(0.0)
+    run = replay(url_of, planned_s, TIMEOUT_S, bodies.__setitem__, follow)
+    columns = np.full((6, len(run.status)), np.nan)
     for index, body in bodies.items():
         reply = json.loads(body)
-        revenue = baskets[index % len(baskets)].revenue(reply["items"])
-        columns[index] = revenue, reply["depth"], reply["fine"], reply["model"] == top_model, reply["price"]
-    return Outcome(name_of(tiers), run, *columns.T)
+        revenue, large = baskets[index % len(baskets)].revenue(reply["items"]), reply["model"] == manifest.top.model
+        columns[:, index] = revenue, reply["depth"], reply["fine"], large, reply["price"], reply["week"]
+    return Outcome(name, run, usage, *columns)
 
 
 def rivals(manifest: Manifest) -> list[Tiers]:

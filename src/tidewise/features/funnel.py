@@ -1,10 +1,12 @@
 """The stages that narrow a catalogue to a slate. Training builds its examples and curves with them too."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import faiss
 import numpy as np
+import onnxruntime
 
 from tidewise.features.history import Array, History, Matrix
 
@@ -12,6 +14,17 @@ QUANTISED_FROM = 5000  # items
 
 Scorer = Callable[[Matrix], Matrix]
 """Features to the revenue expected of showing each item."""
+
+
+class OnnxRanker:
+    def __init__(self, path: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+    def __call__(self, features: Matrix) -> Matrix:
+        scores: Matrix = self._session.run(None, {"features": features})[0]
+        return scores.ravel()
 
 
 class Candidates(NamedTuple):

@@ -24,9 +24,12 @@ def replay(
     planned_s: Floats,
     timeout_s: float,
     on_reply: Callable[[int, bytes], None] | None = None,
-    on_progress: Callable[[Run, int], None] | None = None,
+    on_progress: Callable[[Run, int], bool | None] | None = None,
 ) -> Run:
-    """GET `url_of(i)` at `planned_s[i]`. `on_reply` gets each 2xx body; `on_progress` the number sent so far."""
+    """GET `url_of(i)` at `planned_s[i]`. `on_reply` gets each 2xx body.
+
+    `on_progress` gets the number sent so far, and ends the replay there by returning True.
+    """
     count = len(planned_s)
     run = Run(planned_s, np.full(count, np.nan), np.zeros(count, np.int16), np.zeros(count))
     connections = _connection_limit()
@@ -34,10 +37,10 @@ def replay(
     gc.collect()
     gc.freeze()  # a full collection in the client would read as the service's latency
     try:
-        asyncio.run(_drive(run, url_of, timeout_s, connections, on_reply, on_progress))
+        sent = asyncio.run(_drive(run, url_of, timeout_s, connections, on_reply, on_progress))
     finally:
         gc.unfreeze()
-    return run
+    return Run(*(column[:sent] for column in vars(run).values()))
 
 
 async def _drive(
@@ -46,8 +49,8 @@ async def _drive(
     timeout_s: float,
     connections: int,
     on_reply: Callable[[int, bytes], None] | None,
-    on_progress: Callable[[Run, int], None] | None,
-) -> None:
+    on_progress: Callable[[Run, int], bool | None] | None,
+) -> int:
     async def send(index: int, due_s: float) -> None:
         run.slip_ms[index] = 1000 * (time.perf_counter() - due_s)
         with suppress(aiohttp.ClientError, OSError):  # a timeout is an OSError
@@ -76,7 +79,9 @@ async def _drive(
             sending.create_task(send(index, start_s + offset_s))
             if on_progress and start_s + offset_s >= shown_s + PROGRESS_S:
                 shown_s = start_s + offset_s
-                on_progress(run, index)
+                if on_progress(run, index):
+                    return index + 1
+    return len(run.planned_s)
 
 
 def _connection_limit() -> int:

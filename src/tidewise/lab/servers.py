@@ -9,8 +9,14 @@ import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
+from typing import NamedTuple
 
 START_S, STOP_S = 60.0, 1.0
+
+
+class Server(NamedTuple):
+    url: str
+    pid: int
 
 
 def free_port() -> int:
@@ -28,7 +34,16 @@ def fetch(url: str) -> bytes:
 def running(
     command: Sequence[str], port: int, environment: Mapping[str, str] | None = None, health: str = "/healthz"
 ) -> Iterator[str]:
-    """Yield the service's URL once it is healthy. Its backlog is of no interest afterwards, so it is cut short."""
+    """As `started`, for those who need only the URL."""
+    with started(command, port, environment, health) as server:
+        yield server.url
+
+
+@contextmanager
+def started(
+    command: Sequence[str], port: int, environment: Mapping[str, str] | None = None, health: str = "/healthz"
+) -> Iterator[Server]:
+    """Yield the service once it is healthy. Its backlog is of no interest afterwards, so it is cut short."""
     url, variables = f"http://127.0.0.1:{port}", {**os.environ, **(environment or {})}
     with TemporaryFile("w+") as errors, subprocess.Popen(command, env=variables, stderr=errors) as process:
         try:
@@ -38,7 +53,7 @@ def running(
                     errors.seek(0)
                     raise ChildProcessError(f"{' '.join(command)} did not come up:\n{errors.read()}")
                 time.sleep(0.05)
-            yield url
+            yield Server(url, process.pid)
         finally:
             process.send_signal(signal.SIGINT)  # a server with workers takes them along
             with suppress(subprocess.TimeoutExpired):

@@ -3,36 +3,35 @@
 from pathlib import Path
 
 import faiss
-import onnxruntime
 from safetensors.numpy import load_file
 
 from tidewise.contracts.bundle import ARRAYS, COARSE, Manifest, Tiers, model_file
-from tidewise.features.funnel import Candidates, Funnel, best_first
-from tidewise.features.history import History, Matrix
-
-
-class Model:
-    def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-
-    def __call__(self, features: Matrix) -> Matrix:
-        scores: Matrix = self._session.run(None, {"features": features})[0]
-        return scores.ravel()
+from tidewise.features.funnel import Candidates, Funnel, OnnxRanker, best_first
+from tidewise.features.history import History
 
 
 class Pipeline:
     """Single-threaded: under load, a core does more for another request than for this one's latency."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.manifest = folder, Manifest.load(folder)
+    def __init__(self, folder: Path, earlier: "Pipeline | None" = None) -> None:
+        """Rankers that `earlier` has too are taken from it, since loading one holds up every thread."""
+        self.folder = folder = folder.resolve()  # a link may be moved on meanwhile
+        self.manifest = Manifest.load(folder)
         arrays = load_file(folder / ARRAYS)
         faiss.omp_set_num_threads(1)
         self.funnel = Funnel(arrays["user_vectors"], arrays["item_vectors"], History(arrays))
-        self.models = {name: Model(folder / model_file(name)) for name in (COARSE, *self.manifest.model)}
+        self.models: dict[str, OnnxRanker] = {}
+        for name in (COARSE, *self.manifest.model):
+            file = model_file(name)
+            if earlier and earlier.manifest.files.get(file) == self.manifest.files[file]:
+                self.models[name] = earlier.models[name]
+            else:
+                self.models[name] = OnnxRanker(folder / file)
         self._item_ids = arrays["item_ids"]
         self._rows = {user_id: row for row, user_id in enumerate(arrays["user_ids"].tolist())}
+
+    def __str__(self) -> str:
+        return f"the recommender of week {self.manifest.last_week}"
 
     def row_of(self, user_id: int) -> int:
         return self._rows.get(user_id, len(self._rows))

@@ -1,9 +1,6 @@
 """The routes that serve a trained model."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -17,23 +14,11 @@ from tidewise.serve.current import Current, Model
 from tidewise.tables.blocks import read_json
 
 MAX_BODY_BYTES, MAX_ROWS = 2**24, 10_000
-WATCH_S = 0.25
 SHAPE = 'expected JSON such as {"rows": [{"COLUMN": "VALUE"}]}'
 
 
 def scoring_service(current: Current, target_ms: float) -> FastAPI:
-    @asynccontextmanager
-    async def watching(_: FastAPI) -> AsyncIterator[None]:
-        async def watch() -> None:
-            while True:
-                await asyncio.sleep(WATCH_S)
-                await asyncio.to_thread(current.refresh)
-
-        task = asyncio.create_task(watch())
-        yield
-        task.cancel()
-
-    app = FastAPI(title="Tidewise scoring", docs_url=None, redoc_url=None, openapi_url=None, lifespan=watching)
+    app = FastAPI(title="Tidewise scoring", docs_url=None, redoc_url=None, openapi_url=None, lifespan=current.watching)
     batcher, registry = Batcher(target_ms / 1000), CollectorRegistry()
     replies = Counter("tidewise_score_requests", "Requests to /score", ["status"], registry=registry)
     latency = Histogram("tidewise_score_seconds", "Time to score a request", registry=registry)

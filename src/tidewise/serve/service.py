@@ -1,6 +1,7 @@
 """The ranking service's routes, with its three knobs."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Response
@@ -10,18 +11,42 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from tidewise._errors import InputError
 from tidewise.agent.agent import Agent
 from tidewise.agent.asgi import App
+from tidewise.agent.knob import Knob, refit
 from tidewise.contracts.bundle import Manifest, Tiers, curves_file
 from tidewise.serve.pipeline import Pipeline
+from tidewise.serve.swapping import Swapping
 
 
-def priced_service(pipeline: Pipeline, target_ms: float) -> App:
+class Recommender(Swapping[Pipeline]):
+    """A new bundle brings its curves to the `knobs`, so it must have the same tiers."""
+
+    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+        self.knobs: list[Knob[Any]] = []
+        super().__init__(folder, say)
+
+    def _load(self, earlier: Pipeline | None) -> Pipeline:
+        pipeline = Pipeline(self._folder, earlier)
+        manifest = pipeline.manifest
+        if earlier and manifest == earlier.manifest:
+            return earlier
+        if earlier and any(getattr(manifest, knob) != getattr(earlier.manifest, knob) for knob in Tiers._fields):
+            raise InputError(f"{self._folder} has other tiers; restart the service to change those")
+        for model in manifest.model:  # the first calls allocate; let no request pay for that
+            pipeline.rank(0, manifest.top._replace(model=model))
+        for knob in self.knobs:
+            refit(knob, pipeline.folder / curves_file(knob.name))
+        return pipeline
+
+
+def priced_service(current: Recommender, target_ms: float) -> App:
     agent = Agent("ranker", target_ms=target_ms)
-    manifest, folder = pipeline.manifest, pipeline.folder
+    manifest, folder = current.model.manifest, current.model.folder
     depth_knob = agent.knob("depth", manifest.depth, curves=folder / curves_file("depth"))
     fine_knob = agent.knob("fine", manifest.fine, curves=folder / curves_file("fine"), within=depth_knob)
     model_knob = agent.knob("model", manifest.model, curves=folder / curves_file("model"))
+    current.knobs += [depth_knob, fine_knob, model_knob]
 
-    def rank(user_id: int) -> dict[str, Any]:
+    def rank(pipeline: Pipeline, user_id: int) -> dict[str, Any]:
         user = pipeline.row_of(user_id)
         with depth_knob.choose(group=user_id) as depth:
             candidates = pipeline.retrieve(user, depth)
@@ -37,12 +62,13 @@ def priced_service(pipeline: Pipeline, target_ms: float) -> App:
             "price": agent.price,
         }
 
-    return agent.asgi(_routes(pipeline, rank))
+    return agent.asgi(_routes(current, rank))
 
 
-def fixed_service(pipeline: Pipeline, tiers: Tiers) -> App:
+def fixed_service(current: Recommender, tiers: Tiers) -> App:
     """The same service with no agent in it."""
-    return _routes(pipeline, lambda user_id: {"items": pipeline.rank(user_id, tiers), **tiers._asdict(), "price": 0.0})
+    told = {**tiers._asdict(), "price": 0.0}
+    return _routes(current, lambda pipeline, user_id: {"items": pipeline.rank(user_id, tiers), **told})
 
 
 def parse_tiers(text: str, manifest: Manifest) -> Tiers:
@@ -59,19 +85,18 @@ def parse_tiers(text: str, manifest: Manifest) -> Tiers:
     )
 
 
-def _routes(pipeline: Pipeline, rank: Callable[[int], dict[str, Any]]) -> FastAPI:
-    for model in pipeline.manifest.model:  # the first calls allocate; let no request pay for that
-        pipeline.rank(0, pipeline.manifest.top._replace(model=model))
-    app = FastAPI(title="Tidewise ranking", docs_url=None, redoc_url=None)
+def _routes(current: Recommender, rank: Callable[[Pipeline, int], dict[str, Any]]) -> FastAPI:
+    app = FastAPI(title="Tidewise ranking", docs_url=None, redoc_url=None, lifespan=current.watching)
 
     @app.get("/rank")
     async def slate(user: int) -> Response:
         """The items to show a user, best first, and the tiers that chose them."""
-        return JSONResponse(rank(user))
+        pipeline = current.model
+        return JSONResponse({**rank(pipeline, user), "week": pipeline.manifest.last_week})
 
     @app.get("/healthz")
-    async def healthz() -> dict[str, str]:
-        return {"status": "ok"}
+    async def healthz() -> dict[str, str | None]:
+        return {"status": "ok", "refused": current.refused}
 
     @app.get("/metrics")
     async def metrics() -> Response:

@@ -27,10 +27,10 @@ SPEC = Spec(
 
 
 class Dssm:
-    """It keeps its log and its checkpoints in `folder`."""
+    """It keeps its log and its checkpoints in `folder`, where it has made `epochs` passes so far."""
 
-    def __init__(self, catalogue: Catalogue, folder: Path, seed: int = 0) -> None:
-        self._catalogue, self._folder, self._seed, self._epochs = catalogue, folder, seed, 0
+    def __init__(self, catalogue: Catalogue, folder: Path, seed: int = 0, epochs: int = 0) -> None:
+        self._catalogue, self._folder, self._seed, self._epochs = catalogue, folder, seed, epochs
 
     def learn(self, purchases: Purchases, epochs: int, on_progress: Callable[[float], None]) -> tuple[Matrix, Matrix]:
         """More passes. Returns users' and items' unit vectors; the users' have one more, their mean, for a stranger."""
@@ -52,6 +52,7 @@ class Dssm:
         vectors = self._vectors(scorer, "user", users, np.zeros_like(users))
         stranger = vectors.mean(0, keepdims=True)
         item_vectors = self._vectors(scorer, "item", np.zeros_like(items), items)
+        log.unlink()
         return np.vstack([vectors, stranger / np.linalg.norm(stranger)]), item_vectors
 
     def _vectors(self, scorer: Scorer, tower: str, users: Array, items: Array) -> Matrix:
