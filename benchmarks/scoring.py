@@ -14,9 +14,10 @@ from tidewise.features import index
 from tidewise.features.scorer import Scorer
 from tidewise.tables.log import Log
 from tidewise.tables.parsing import Parser
+from tidewise.train.dense import Classifier
 from tidewise.train.fitting import fit
 from tidewise.train.job import Job
-from tidewise.train.models import Settings, learner_of
+from tidewise.train.models import Settings
 
 ROWS, SCORED = 400_000, 50_000
 
@@ -35,7 +36,7 @@ def rate(score, batches, size):
 def compare(folder, bundle, data):
     """PyTorch is handed row numbers. The scorer gets 64-bit keys, and looks them up itself."""
     (checkpoint,) = checkpoints(folder)
-    learner, table = learner_of("deepfm", bundle.spec, Settings(), 1), read_arrays(table_files(checkpoint)[0])
+    learner, table = Classifier("deepfm", bundle.spec, Settings(), 1), read_arrays(table_files(checkpoint)[0])
     learner.restore(read_arrays(checkpoint / DENSE))
     embedding = torch.nn.Embedding.from_pretrained(torch.tensor(np.vstack([0 * table["rows"][:1], table["rows"]])))
     network, exact, served = learner.network.eval(), Scorer(folder, bundle, float32=True), Scorer(folder, bundle)

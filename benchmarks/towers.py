@@ -20,8 +20,9 @@ from tidewise.tables.log import Log
 from tidewise.train.feed import Feed
 from tidewise.train.group import Group
 from tidewise.train.job import Job, afresh
-from tidewise.train.models import Batch, learner_of, settings_of
+from tidewise.train.models import Batch, settings_of
 from tidewise.train.store import LocalStore
+from tidewise.train.towers import Retriever
 from tidewise.train.trainer import Trainer
 
 BUCKETS = 2**20
@@ -47,7 +48,7 @@ def python_batches(path, batch, hashed):
 
     def collate(rows):
         keys, lengths = zip(*(hashed(column[rows], salt) for salt, column in enumerate(columns)), strict=True)
-        items = Tokens(np.arange(len(rows) + 1), keys[2], np.full(len(rows), 2), None)
+        items = Tokens(np.arange(len(rows) + 1), keys[2], np.full(len(rows), 2, np.int32), np.ones(len(rows), "f"))
         return np.concatenate(keys), np.concatenate(lengths), True, items
 
     rows = range(len(columns[0]))
@@ -102,7 +103,7 @@ def main():
         on_the_table(job, start, ahead=True)  # loads the kernels
 
         def plain(batches):
-            return in_pytorch(batches, learner_of("dssm", spec, settings, options.threads), settings)
+            return in_pytorch(batches, Retriever("dssm", spec, settings, options.threads), settings)
 
         feed = Feed(spec, settings.batch, 0, 0, Group())
         stages = {

@@ -1,7 +1,8 @@
 """What a scheduler tells a running training job, and what the job tells back.
 
 Each is a file in one folder, replaced whole, so either side may die and find the other again. The folder is
-`$TIDEWISE_JOB`, or else the job's `--out`. A node is named by its Ray node ID, or by its Ray label `tidewise.node`.
+`$TIDEWISE_JOB`. A node is named by its Ray node ID, or by its Ray label `tidewise.node`. On a Ray of the job's own,
+every name stands for this machine.
 """
 
 from pathlib import Path
@@ -39,7 +40,7 @@ class Seat(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
 
 class Assignment(_Letter, frozen=True, extra="forbid"):
-    """What is left out stays as the command's flags have it. A job that starts with one runs on Ray."""
+    """What is left out stays as the command's flags have it."""
 
     FILE: ClassVar[str] = "assignment.json"
 
@@ -47,9 +48,14 @@ class Assignment(_Letter, frozen=True, extra="forbid"):
     version: Literal[1] = 1
     serial: NonNegativeInt = 0  # the writer's own; `Standing` repeats it
     workers: tuple[Seat, ...] | None = Field(default=None, min_length=1, max_length=MAX_WORKERS)
+    address: str | None = None  # of the Ray cluster; this and the next two count only at the start
+    shards: int | None = Field(default=None, ge=1, le=MAX_WORKERS)
+    resume: bool = False
     stable: tuple[str, ...] = ()  # the nodes for shards
     nodes: tuple[str, ...] = ()  # if given, "any node" means these, the seats' and the stable ones
     leaving: tuple[str, ...] = ()  # nodes under notice: workers and shards move off them at once, and none goes there
+    gone: tuple[str, ...] = ()  # nodes that are lost, even if Ray has not noticed yet
+    wrappers: dict[str, tuple[str, ...]] = {}  # by node, a command that its workers run under
     every_s: NonNegativeFloat | None = None  # between checkpoints
 
 
@@ -84,9 +90,11 @@ class Standing(_Letter, frozen=True):
     epoch: NonNegativeInt = 0
     epochs: NonNegativeInt | None = None  # at most, if the command says
     done: float = 0.0  # of this pass
+    whole_done: float = 0.0  # of the job, if it makes every pass that it may
     rows: NonNegativeInt = 0  # learned, in earlier runs too
     rows_per_s: float = 0.0
     saved_rows: NonNegativeInt = 0  # in the last checkpoint
+    saved_at_s: float | None = None  # Unix time
     saving_s: float = 0.0  # what that took
     workers: tuple[Task, ...] = ()
     shards: tuple[Task, ...] = ()

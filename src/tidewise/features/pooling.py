@@ -8,8 +8,10 @@ from numba.extending import overload
 
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.compiled import AHEAD, kernel, prefetch
+from tidewise.features import lanes
+from tidewise.features.lanes import add_scaled
 
-HALF_SHIFT = np.float32(2.0**112)  # the difference between the exponent biases of float32 and float16
+HALF_SHIFT = np.float32(lanes.HALF_SHIFT)
 
 
 class Tokens(NamedTuple):
@@ -56,25 +58,24 @@ overload(widened)(_widened)
 @kernel
 def pool(starts: Array, fields: Array, weights: Array, places: Array, rows: Array, pooled: Array) -> None:
     """Add to `pooled` (batch, fields, dim). A token's row is `rows[place]`; at -1 it adds nothing."""
-    dim = rows.shape[1]
+    _, count, dim = pooled.shape
     for example in range(len(starts) - 1):
         for i in range(starts[example], starts[example + 1]):
             if i + AHEAD < len(places):
                 prefetch(rows, places[i + AHEAD])
             if places[i] >= 0:
-                place, field, weight = np.uint64(places[i]), np.uint64(fields[i]), weights[i]
-                for j in range(dim):
-                    pooled[example, field, j] += weight * widened(rows[place, j])
+                add_scaled(pooled, (example * count + fields[i]) * dim, rows, places[i] * dim, dim, weights[i])
 
 
 @kernel
 def unpool(starts: Array, fields: Array, weights: Array, places: Array, gradient: Array, count: int) -> Array:
     """The gradient of `pool`'s `count` rows."""
-    dim = gradient.shape[2]
+    gradient = np.ascontiguousarray(gradient)
+    _, width, dim = gradient.shape
     sums = np.zeros((count, dim), np.float32)
     for example in range(len(starts) - 1):
         for i in range(starts[example], starts[example + 1]):
-            place, field, weight = np.uint64(places[i]), np.uint64(fields[i]), weights[i]
-            for j in range(dim):
-                sums[place, j] += weight * gradient[example, field, j]
+            if i + AHEAD < len(places):
+                prefetch(sums, places[i + AHEAD])
+            add_scaled(sums, places[i] * dim, gradient, (example * width + fields[i]) * dim, dim, weights[i])
     return sums

@@ -1,10 +1,8 @@
 """Learning a PyTorch network: its gradients go through all-reduce, and those of its input back to the table."""
 
-import ctypes
 import io
 import logging
 import math
-import platform
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -19,13 +17,13 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import INPUT, SCORE
 from tidewise.contracts.spec import Spec
 from tidewise.features.scorer import session
+from tidewise.train.allocator import keep_freed_memory
+from tidewise.train.direct.weights import BETA1, BETA2, EPSILON
 from tidewise.train.group import Group
 from tidewise.train.models import Batch, Settings
 from tidewise.train.networks import network_of
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 EXPORT_TOLERANCE = 1e-5
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 class Dense:
@@ -36,7 +34,7 @@ class Dense:
 
     def __init__(self, model: str, spec: Spec, settings: Settings, threads: int) -> None:
         torch.set_num_threads(threads)
-        _keep_freed_memory()
+        keep_freed_memory()
         self._device, self._lr, self._shape = (
             torch.device(Group().device),
             settings.dense_lr,
@@ -163,13 +161,6 @@ class _Chances(nn.Module):
 
     def forward(self, fields: Tensor) -> tuple[Tensor]:
         return (self.network(fields).reshape(-1).sigmoid(),)
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands a step's tensors back to the system, and faulting them in again takes a sixth of the next step."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, size in ((M_MMAP_THRESHOLD, 2**25), (M_TRIM_THRESHOLD, 2**28)):
-            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import kernel
+from tidewise.train.direct.ranking import add_fm_gradient, fm_term
 
 
 class ExpSums(torch.autograd.Function):
@@ -32,39 +30,11 @@ class FusedFm(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, fields: Tensor) -> tuple[Tensor, Tensor]:
         context.fields = fields.detach().contiguous().numpy()
-        logits, context.totals = _forward(context.fields)
+        logits, context.totals = fm_term(context.fields)
         return torch.from_numpy(logits), fields.view_as(fields)
 
     @staticmethod
     def backward(context: Any, slopes: Tensor, onward: Tensor) -> Tensor:  # type: ignore[override, unused-ignore]
-        arrays = (each.contiguous().numpy() for each in (slopes, onward))
-        return torch.from_numpy(_backward(context.fields, context.totals, *arrays))
-
-
-@kernel
-def _forward(fields: Array) -> tuple[Array, Array]:
-    rows, count, dim = fields.shape
-    logits, totals, squares = np.empty(rows, np.float32), np.zeros((rows, dim), np.float32), np.empty(dim, np.float32)
-    for row in range(rows):
-        squares[:] = 0
-        for field in range(count):
-            for j in range(dim):
-                totals[row, j] += fields[row, field, j]
-                squares[j] += fields[row, field, j] * fields[row, field, j]
-        pairs = np.float32(0)
-        for j in range(1, dim):
-            pairs += totals[row, j] * totals[row, j] - squares[j]
-        logits[row] = totals[row, 0] + pairs / 2
-    return logits, totals
-
-
-@kernel
-def _backward(fields: Array, totals: Array, slopes: Array, onward: Array) -> Array:
-    gradient = np.empty_like(fields)
-    for row in range(fields.shape[0]):
-        slope = slopes[row]
-        for field in range(fields.shape[1]):
-            for j in range(fields.shape[2]):
-                gradient[row, field, j] = onward[row, field, j] + slope * (totals[row, j] - fields[row, field, j])
-            gradient[row, field, 0] = onward[row, field, 0] + slope
-    return gradient
+        gradient = onward.clone(memory_format=torch.contiguous_format)
+        add_fm_gradient(context.fields, context.totals, slopes.contiguous().numpy(), gradient.numpy())
+        return gradient

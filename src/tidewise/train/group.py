@@ -44,21 +44,18 @@ class Group:
 
         return f"cuda:{torch.cuda.current_device()}" if torch.cuda.is_available() else "cpu"
 
-    def add_up(self, tensor: "Tensor") -> None:
+    def add_up(self, values: "Tensor | Array") -> None:
         """All-reduce, in place."""
         if self.size > 1:
-            from torch import distributed
+            from torch import as_tensor, distributed
 
             start_s = time.perf_counter()
-            distributed.all_reduce(tensor)
+            distributed.all_reduce(as_tensor(values))
             self.reducing_s += time.perf_counter() - start_s
 
     def sum(self, *values: float) -> Array:
         totals = np.array(values, np.float64)
-        if self.size > 1:
-            import torch
-
-            self.add_up(torch.from_numpy(totals))
+        self.add_up(totals)
         return totals
 
     def barrier(self) -> None:

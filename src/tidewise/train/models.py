@@ -76,11 +76,11 @@ class Recipe(NamedTuple):
 RANKER = Recipe("tidewise.train.dense:Classifier", {}, {"lr": 0.03, "damping": 5, "l2": 0.3})
 MODELS = {
     "lr": Recipe("tidewise.train.linear:Linear", {"dim": 1, "scale": 0.0, "batch": 1024}, {"lr": 0.2, "damping": 30}),
-    "fm": RANKER,
-    "deepfm": RANKER,
+    "fm": RANKER._replace(learner="tidewise.train.direct:ranker"),
+    "deepfm": RANKER._replace(learner="tidewise.train.direct:ranker"),
     "dcn": RANKER,
     "dssm": Recipe(
-        "tidewise.train.towers:Retriever",
+        "tidewise.train.direct:retriever",
         {"dim": 64, "scale": 0.1, "lr": 0.1, "damping": 0.1, "hidden": (128,), "dense_lr": 0.002},
         towers=True,
     ),

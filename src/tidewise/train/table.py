@@ -198,7 +198,7 @@ class Table:
         return (keys, entries) if entries.all() else (keys[entries != 0], entries[entries != 0])
 
     def _read(self, places: Array) -> Array:
-        rows = np.empty((len(places), self.dim), np.float32)
+        rows = np.zeros((len(places), self.dim), np.float32)
         self._spread(updates.gather, places, rows, as_stored(self._rows.array))
         return rows
 

@@ -9,6 +9,7 @@ from numba.extending import overload
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.compiled import AHEAD, kernel, prefetch
 from tidewise.features.index import mix
+from tidewise.features.lanes import add_scaled
 from tidewise.features.pooling import HALF_SHIFT, widened
 
 OPTIMIZERS = ("sgd", "adagrad", "adam", "ftrl")
@@ -58,26 +59,21 @@ def initialise(keys: Array, places: Array, rows: Array, state: Array, seed: int,
 
 @kernel
 def gather(places: Array, out: Array, rows: Array) -> None:
-    """Zeros at -1."""
+    """Into zeros, which stay at -1."""
+    dim = out.shape[1]
     for i in range(len(places)):
         if i + AHEAD < len(places):
             prefetch(rows, places[i + AHEAD])
-        if places[i] < 0:
-            for j in range(out.shape[1]):
-                out[i, j] = 0
-        else:
-            place = np.uint64(places[i])
-            for j in range(out.shape[1]):
-                out[i, j] = widened(rows[place, j])
+        if places[i] >= 0:
+            add_scaled(out, i * dim, rows, places[i] * dim, dim, 1)
 
 
 @kernel
 def summed(places: Array, gradients: Array, count: int) -> Array:
-    sums = np.zeros((count, gradients.shape[1]), np.float32)
+    gradients, dim = np.ascontiguousarray(gradients), gradients.shape[1]
+    sums = np.zeros((count, dim), np.float32)
     for i in range(len(places)):
-        place = np.uint64(places[i])
-        for j in range(gradients.shape[1]):
-            sums[place, j] += gradients[i, j]
+        add_scaled(sums, places[i] * dim, gradients, i * dim, dim, 1)
     return sums
 
 

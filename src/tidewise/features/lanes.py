@@ -1,0 +1,56 @@
+"""Adding one short run of numbers to another, eight at a time.
+
+LLVM vectorises a loop of unknown length for 32 numbers or more, and takes the 16 of a usual embedding one by one.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 8
+HALF_SHIFT = 2.0**112  # the difference between the exponent biases of float32 and float16
+
+
+def _add_scaled(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any, factor: Any) -> Any:
+    if {target.layout, source.layout} != {"C"} or target.dtype != types.float32:
+        return None
+    if source.dtype not in (types.float32, types.uint16):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        into, out_of = (
+            builder.gep(context.make_array(kind)(context, builder, arguments[at]).data, [arguments[at + 1]])
+            for kind, at in ((target, 0), (source, 2))
+        )
+        count, factor = arguments[4:]
+        whole = builder.and_(count, count.type(-LANES))
+        for lanes, first, last in ((LANES, count.type(0), whole), (1, whole, count)):
+            floats, words = (ir.VectorType(kind, lanes) for kind in (ir.FloatType(), ir.IntType(32)))
+            stored = ir.VectorType(context.get_data_type(source.dtype), lanes)
+            factors = floats(ir.Undefined)
+            for lane in range(lanes):
+                factors = builder.insert_element(factors, factor, ir.IntType(32)(lane))
+            with cgutils.for_range_slice(builder, first, last, count.type(lanes)) as (at, _):  # type: ignore[no-untyped-call]
+                values = builder.load(builder.bitcast(builder.gep(out_of, [at]), stored.as_pointer()), align=1)
+                if source.dtype == types.uint16:
+                    bits = builder.zext(values, words)
+                    sign, size = (
+                        builder.shl(builder.and_(bits, words([mask] * lanes)), words([shift] * lanes))
+                        for mask, shift in ((0x8000, 16), (0x7FFF, 13))
+                    )
+                    values = builder.fmul(
+                        builder.bitcast(builder.or_(sign, size), floats), floats([HALF_SHIFT] * lanes)
+                    )
+                sums = builder.bitcast(builder.gep(into, [at]), floats.as_pointer())
+                builder.store(builder.fadd(builder.load(sums, align=1), builder.fmul(factors, values)), sums, align=1)
+
+    return types.void(target, types.intp, source, types.intp, types.intp, types.float32), generate
+
+
+add_scaled = cast(Callable[[Any, int, Any, int, int, Any], None], intrinsic(_add_scaled))
+"""In a kernel, `add_scaled(target, to, source, start, count, factor)`. Places count from the start of a contiguous
+array of any shape. The target is float32, and the source that or the bits of float16."""
