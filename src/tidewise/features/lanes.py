@@ -34,7 +34,7 @@ def _add_scaled(_: Any, target: Any, to: Any, source: Any, start: Any, count: An
             factors = floats(ir.Undefined)
             for lane in range(lanes):
                 factors = builder.insert_element(factors, factor, ir.IntType(32)(lane))
-            with cgutils.for_range_slice(builder, first, last, count.type(lanes)) as (at, _):  # type: ignore[no-untyped-call]
+            with cgutils.for_range_slice(builder, first, last, count.type(lanes)) as (at, _):
                 values = builder.load(builder.bitcast(builder.gep(out_of, [at]), stored.as_pointer()), align=1)
                 if source.dtype == types.uint16:
                     bits = builder.zext(values, words)

@@ -38,7 +38,7 @@ def retriever(model: str, spec: Spec, settings: Settings, threads: int) -> Learn
 
 def _needs_pytorch(settings: Settings, width: int) -> bool:
     wide = sum(inputs * outputs for inputs, outputs in pairwise([width, *settings.hidden])) >= BF16_FROM_WEIGHTS
-    if settings.bf16 or (settings.bf16 is None and wide and binding.get_host_cpu_features().get("avx512bf16")):  # type: ignore[no-untyped-call]
+    if settings.bf16 or (settings.bf16 is None and wide and binding.get_host_cpu_features().get("avx512bf16")):
         return True
     if any(Path(device).exists() for device in GPU_DEVICES):
         import torch

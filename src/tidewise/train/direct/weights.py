@@ -72,7 +72,7 @@ class Weights:
         )
         self._flat = np.concatenate([each.ravel() for each in first.values()], dtype=np.float32)
         self.values = self._named(self._flat)
-        self._adam = {"mean": 0 * self._flat, "squares": 0 * self._flat, "steps": np.zeros((), np.int64)}
+        self._adam: dict[str, Array] = {"mean": 0 * self._flat, "squares": 0 * self._flat, "steps": np.zeros((), np.int64)}
         self._gradients = np.zeros((threads, len(self._flat)), np.float32)
         self._named_gradients = [self._named(each) for each in self._gradients]
         self._pool = ThreadPoolExecutor(max(threads - 1, 1))
@@ -136,7 +136,7 @@ def _deactivate(slopes: Array, layer: Array, for_bias: Array, rectified: bool) -
 
 
 @kernel
-def _adam(values: Array, gradient: Array, mean: Array, squares: Array, rate: float, damping: float) -> None:
+def _adam(values: Array, gradient: Array, mean: Array, squares: Array, rate: np.float32, damping: np.float32) -> None:
     tiny = np.float32(1e-30)  # a dead unit's moments would decay into denormals, which are slow
     for i in range(len(values)):
         first = np.float32(BETA1) * mean[i] + np.float32(1 - BETA1) * gradient[i]
