@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from tidewise.contracts.curves import Curves
-from tidewise.serve.pipeline import Model, Pipeline
+from tidewise.features.funnel import OnnxRanker
+from tidewise.serve.pipeline import Pipeline
 from tidewise.train.rankers import Examples, Ranker, Shape
 
 
@@ -33,5 +34,5 @@ def test_a_ranker_scores_the_same_after_export_and_survives_a_giant(tmp_path):
     spend = np.where(features[:, 0] > 0.97, 100.0, 0.001 * features[:, 1])
     ranker = Ranker(Shape(3, 30, 8, 0.4), Examples(features, spend, np.ones(5000)), seed=0)
     (tmp_path / "model.onnx").write_bytes(ranker.onnx())
-    assert Model(tmp_path / "model.onnx")(features) == pytest.approx(ranker(features), rel=1e-4)
+    assert OnnxRanker(tmp_path / "model.onnx")(features) == pytest.approx(ranker(features), rel=1e-4)
     assert ranker(features).mean() == pytest.approx(spend.mean(), rel=0.1)
