@@ -91,6 +91,9 @@ class Choice(Pick, Generic[Tier]):
             served, self._record = module.log.decide(
                 request, request_id, ledger, served, open_to, group, worth * max(gains), price, tier
             )
+            if self._record is not None:  # what `tidewise capacity` needs, to say what other prices would do
+                self._record["tier_values"] = [float(f"{worth * gain:.4g}") for gain in gains]
+                self._record["tier_costs"] = [float(f"{size * ms:.4g}") for ms in ledger.cost_ms]
         self.tier = served
         ledger.chosen[tier if module.shadow else served] += 1
 

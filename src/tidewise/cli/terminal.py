@@ -32,7 +32,7 @@ def say(text: str) -> None:
 
 
 def show(grid: Grid) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for place, name in enumerate(grid.header):
         table.add_column(name, justify="right" if place else "left", overflow="fold")
     for row in grid.rows:

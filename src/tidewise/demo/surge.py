@@ -60,7 +60,7 @@ class Outcome:
     def cores_needed(self, steps: Sequence[Step]) -> float:
         """For the surge. Where one core did not keep up, the calm shows what a request costs."""
         (_, calm_s), (rate, surge_s), _ = steps
-        if self.run.served.mean() >= KEPT_UP:
+        if (self.run.status > 0).mean() >= KEPT_UP:
             return self.usage.cores(calm_s, calm_s + surge_s)
         return rate * self.usage.seconds(0, calm_s) / max(1, int((self.run.planned_s < calm_s).sum()))
 

@@ -131,8 +131,8 @@ class Table:
         return bool(self.scalar(f"select typeof({self.sql(column)}) = 'VARCHAR' from t limit 1"))
 
     def scalar(self, query: str) -> Any:
-        row = self._connection.execute(query).fetchone()
-        return row[0] if row else None
+        rows = self._connection.execute(query).fetchall()  # a result that is left open blocks the next statement
+        return rows[0][0] if rows else None
 
     def array(self, expression: str) -> NDArray[Any]:
         query = f"select {expression} as x from t order by rowid"

@@ -17,7 +17,7 @@ COUNT = {"count": ("requests", "arrivals", "hits")}
 @dataclass(frozen=True)
 class Trace:
     times_s: Floats  # rising, from 0
-    counts: Floats | None = None  # requests in the period that starts at each time
+    counts: Floats | None = None  # requests in the period that starts at each time, or with no period at that time
     period_s: float = 0.0
 
 
