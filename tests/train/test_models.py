@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.train.logs import auc_of, clicks, predicted, write
+from tests.train.trees import boosted_scores
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, Checkpoint, checkpoints
 from tidewise.contracts.model import Bundle
@@ -27,6 +28,8 @@ OWN = "examples/own_model.py:Gated"
 
 def trained_scores(model, out, data):
     """By the trainer's own table and network, as they are after a checkpoint is loaded."""
+    if model == "gbdt":
+        return boosted_scores(out, data)
     folder = out / "checkpoints" / Checkpoint.load(checkpoints(out)[-1]).course.best
     checkpoint = Checkpoint.load(folder)
     store = LocalStore(settings_of(checkpoint.settings).table())
@@ -37,7 +40,10 @@ def trained_scores(model, out, data):
     return trainer.learner.scores(trainer.fields(batch, store.peek(batch.keys)))
 
 
-@pytest.mark.parametrize(("model", "least"), [("lr", 0.7), ("fm", 0.84), ("deepfm", 0.84), ("dcn", 0.84), (OWN, 0.84)])
+@pytest.mark.parametrize(
+    ("model", "least"),
+    [("lr", 0.7), ("svm", 0.7), *((each, 0.84) for each in ("fm", "deepfm", "dcn", "gbdt", "transformer", OWN))],
+)
 def test_a_ranker_finds_what_was_planted_and_scores_alike_after_export(tidewise, tmp_path, model, least):
     rows, out = clicks(1500, seed=1), tmp_path / "m"
     rows[0] |= {"site": "never seen", "price": "1e30"}
@@ -47,6 +53,19 @@ def test_a_ranker_finds_what_was_planted_and_scores_alike_after_export(tidewise,
     assert status == 0 and "validation loss" in error
     assert auc_of(rows, scores) > least and figures["auc"] > least - 0.05 and 0.8 < figures["calibration"] < 1.2
     np.testing.assert_allclose(scores, trained_scores(model, out, test), atol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["svm", "gbdt", "transformer"])
+def test_a_label_with_one_class_is_refused_before_any_work(tidewise, tmp_path, model):
+    data = write(tmp_path / "log.csv", clicks(200, labels=("no", "no")))
+    status, _, error = tidewise("train", model, data, "--out", tmp_path / "m", "--workers", 2)
+    assert status == 2 and "is 'no' in every row" in error and not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize(("model", "flags"), [("gbdt", "--set dim=4"), ("lr", "--set leaves=4"), ("gbdt", "--follow")])
+def test_an_option_of_another_model_is_refused(tidewise, tmp_path, model, flags):
+    status, _, error = tidewise("train", model, tmp_path / "log.csv", "--out", tmp_path / "m", *flags.split())
+    assert status == 2 and flags.split("=")[0] in error and model in error
 
 
 def test_the_fused_term_is_the_plain_one():

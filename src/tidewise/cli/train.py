@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import signal
 import time
 from collections.abc import Iterator
@@ -14,7 +15,9 @@ from typer import Argument, Option
 from tidewise._errors import InputError
 from tidewise.cli.terminal import needing, notes, printable, progress, say, show
 
+MODELS = "lr, svm, fm, deepfm, dcn, dssm, transformer, gbdt"
 REDRAW_S, LINE_S = 0.2, 5.0
+EVERY_PASS_UNTIL = 50  # after that, a line for one pass in so many
 DATA, LEARNING, SCALE = "Data", "Learning", "More than one process"
 
 
@@ -23,7 +26,7 @@ def _option(panel: str, text: str, *names: str, **limits: Any) -> Any:
 
 
 def train(
-    model: Annotated[str, Argument(help="lr, fm, deepfm, dcn, dssm, or FILE.py:CLASS for your own.")],
+    model: Annotated[str, Argument(help=f"{MODELS}, or FILE.py:CLASS for your own.")],
     data: Annotated[Path, Argument(help="CSV, Parquet, JSON Lines or libsvm; a folder of them; or - with --follow.")],
     out: Annotated[Path, Option(help="The folder for the model, its checkpoints and its report.")],
     label: Annotated[str | None, _option(DATA, "The column to predict, unless it is label, click or y.")] = None,
@@ -45,6 +48,7 @@ def train(
     shards: Annotated[
         int | None, _option(SCALE, "Processes that hold the table.", min=1, show_default="workers")
     ] = None,
+    mesh: Annotated[str | None, _option(SCALE, "transformer: DATAxTENSORxPIPELINE workers, such as 2x2x2.")] = None,
     mode: Annotated[str, _option(SCALE, "How fresh a pull is: sync, stale or async.")] = "sync",
     staleness: Annotated[int, _option(SCALE, "The steps that a pull may lack in stale mode.", min=1)] = 2,
     threads: Annotated[int | None, _option(SCALE, "For each worker.", min=1, max=1024)] = None,
@@ -54,7 +58,7 @@ def train(
     """Train a model on a log, and export it for predict and serve."""
     with needing("train"):
         from tidewise.lab.training_report import figure_grid, figures, write_training_report
-        from tidewise.train.fitting import fit
+        from tidewise.train import dispatch
         from tidewise.train.group import Group
         from tidewise.train.job import SPEC, Job
 
@@ -70,7 +74,7 @@ def train(
             validation=validation,
             holdout=holdout,
             epochs=epochs,
-            settings=dict(map(_setting, settings or ())),
+            settings=dict(map(_setting, settings or ())) | _mesh(mesh),
             teacher=teacher,
             resume=resume,
             follow=follow,
@@ -85,7 +89,7 @@ def train(
         launcher = Group()
         with progress() as bar, _stopped_by_signals(launcher.stopping):
             launcher.note = Status(bar, follow)
-            outcome = fit(job, launcher)
+            outcome = dispatch.train(job, launcher)
     if epochs == 0:
         say(f"Spec: {out / SPEC}")
     if outcome:
@@ -104,7 +108,15 @@ def _setting(text: str) -> tuple[str, Any]:
         raise InputError(f"--set is {text!r}; expected NAME=VALUE, such as dim=32")
     if name == "max_bytes" and value[-2:].upper() in ("KB", "MB", "GB", "TB") and value[:-2].strip().isdecimal():
         return name, int(value[:-2]) * 1000 ** (1 + "KMGT".index(value[-2].upper()))
-    return name, value.split(",") if name == "hidden" else value
+    return name, value.split(",") if name in ("hidden", "fanout") else value
+
+
+def _mesh(text: str | None) -> dict[str, Any]:
+    if text is None:
+        return {}
+    if not (found := re.fullmatch(r"x".join([r"([1-9]\d{0,3})"] * 3), text.strip().lower())):
+        raise InputError(f"--mesh is {text!r}; expected DATAxTENSORxPIPELINE, such as 2x2x2")
+    return {"mesh": tuple(map(int, found.groups()))}
 
 
 @contextmanager
@@ -136,6 +148,8 @@ class Status:
             return notes.print(printable(note))
         course, now_s = note.course, time.monotonic()
         if math.isnan(note.loss):
+            if course.epochs > EVERY_PASS_UNTIL and course.epochs % EVERY_PASS_UNTIL:
+                return None
             judged = f", validation loss {course.validation_loss[-1][1]:.4f}" if course.validation_loss else ""
             return notes.print(f"Pass {course.epochs}: {course.rows:,} rows learned{judged}")
         if self._began[0] != note.epoch:

@@ -18,11 +18,13 @@ MAX_SPEC_BYTES = 2**24
 LIST_SEPARATOR = "\x1f"
 """Readers put it between the members of a JSON or Parquet list."""
 
-Kind = Literal["id", "ids", "text", "number", "buckets", "time", "cross", "sparse", "constant"]
+Kind = Literal["id", "ids", "text", "number", "buckets", "time", "cross", "sparse", "constant", "history"]
 Tower = Literal["user", "item"]
 
 SETTINGS = {
-    "ids": {"separator"},
+    "id": {"like"},
+    "ids": {"separator", "like"},
+    "history": {"separator", "fields", "like"},
     "text": {"ngrams"},
     "number": {"center", "scale"},
     "buckets": {"bounds"},
@@ -46,6 +48,8 @@ class Feature(BaseModel, frozen=True, extra="forbid"):
     format: str | None = None
     of: tuple[str, ...] = ()
     fields: int = Field(default=1, ge=1, le=256)
+    like: str | None = None
+    """The name of the feature whose keys it shares."""
     tower: Tower | None = None
 
     @model_validator(mode="after")
@@ -83,7 +87,10 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
         if count > 1:
             raise ValueError(f"more than one feature is named {name!r}")
         single: set[str] = set()
+        originals = {None} | {feature.name for feature in self.features if not feature.like}
         for feature in self.features:
+            if feature.like not in originals:
+                raise ValueError(f"{feature.name!r} is like {feature.like!r}: not a feature with keys of its own")
             if unknown := set(feature.of) - single:
                 raise ValueError(f"{feature.name!r} crosses {min(unknown)!r}: not an earlier feature with one value")
             if feature.kind in ("id", "buckets", "time", "cross"):
@@ -111,11 +118,11 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
 
     @cached_property
     def columns(self) -> list[str]:
-        return self.sources("id", "ids", "text", "number", "buckets", "time", "sparse")
+        return self.sources("id", "ids", "history", "text", "number", "buckets", "time", "sparse")
 
     @cached_property
     def towers(self) -> list[Tower | None]:
-        """One entry for each field of a model's input. A sparse feature is spread over several."""
+        """One entry for each field of a model's input. A sparse feature or a history is spread over several."""
         return [feature.tower for feature in self.features for _ in range(feature.fields)]
 
     @property

@@ -12,7 +12,7 @@ from tidewise.contracts.spec import LIST_SEPARATOR, Kind, Rows, Spec
 from tidewise.features.hashing import EMPTY, hash_id, join, letter_table, next_word
 from tidewise.features.pooling import Tokens
 
-ID, IDS, TEXT, NUMBER, BUCKETS, TIME, CROSS, SPARSE, CONSTANT = range(len(get_args(Kind)))
+ID, IDS, TEXT, NUMBER, BUCKETS, TIME, CROSS, SPARSE, CONSTANT, HISTORY = range(len(get_args(Kind)))
 PARTS = ("hour", "weekday", "day", "month")
 IN_A_LIST = ord(LIST_SEPARATOR)
 
@@ -29,6 +29,9 @@ class Transform:
                 source = spec.columns.index(feature.source)
                 option = {"id": 0, "ids": ord(feature.separator), "text": feature.ngrams}[feature.kind]
                 self._tokens_per_byte[source] += {"id": 0, "ids": 1, "text": feature.ngrams}[feature.kind]
+            elif feature.kind == "history":
+                source, option, own = spec.columns.index(feature.source), ord(feature.separator), [feature.fields]
+                self._tokens_per_byte[source] += 1
             elif feature.kind in ("number", "buckets"):
                 source = numbers.index(feature.source)
                 own = np.array(feature.bounds, np.float32).tolist() or [feature.center, feature.scale]
@@ -36,7 +39,8 @@ class Transform:
                 source, option = len(numbers) + times.index(feature.source), PARTS.index(feature.part)
             else:
                 option, own = feature.fields, [names[name] for name in feature.of]
-            salt = int.from_bytes(hashlib.sha256(feature.name.casefold().encode()).digest()[:8], "little", signed=True)
+            digest = hashlib.sha256((feature.like or feature.name).casefold().encode()).digest()
+            salt = int.from_bytes(digest[:8], "little", signed=True)
             kind, first = get_args(Kind).index(feature.kind), len(constants)
             plan.append((kind, salt, field, source, option, first, first + len(own)))
             constants += own
@@ -95,6 +99,14 @@ def _transform(
                         keys[at], fields[at], weights[at] = join(salt, keys[at]), field, weight
                     count = last
                     continue
+            elif kind == HISTORY:
+                last = _members(data, cell_starts[row, source], cell_ends[row, source], option, keys, count)
+                kept = min(last - count, int(constants[low]))
+                for at in range(kept):  # the newest member, which is the last, takes the first field
+                    keys[count + at] = join(salt, keys[last - kept + at])
+                    fields[count + at], weights[count + at] = field + kept - 1 - at, 1.0
+                count += kept
+                continue
             elif kind == SPARSE:
                 for at in range(sparse_starts[row], sparse_starts[row + 1]):
                     keys[count], fields[count] = join(salt, indices[at]), field + indices[at] % option

@@ -7,7 +7,9 @@ from typing import Any
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.lab.report import Grid, Points, Section, chart, figure_text, write_report
 from tidewise.train.fitting import Outcome
+from tidewise.train.models import MODELS, RANKER
 
+MOST_DOTS = 50
 NAMES = {
     "auc": "AUC",
     "log_loss": "Log loss",
@@ -16,6 +18,7 @@ NAMES = {
     "recall_at_10": "Recall@10",
     "recall_at_50": "Recall@50",
     "items": "Items to choose from",
+    "trees": "Trees",
     "validation_rows": "Validation rows",
     "rows": "Rows learned, over all passes",
     "epochs": "Passes",
@@ -52,16 +55,14 @@ def figure_grid(values: Mapping[str, float]) -> Grid:
 
 def write_training_report(path: Path, outcome: Outcome) -> None:
     course, curves, bundle = outcome.checkpoint.course, outcome.quality.curves, outcome.bundle
-    losses: dict[str, Points] = {"Training": course.training_loss}
+    losses: dict[str, Points] = {"Training": course.training_loss} if course.training_loss else {}
     dots = {"Validation": [(rows, loss, "") for rows, loss in course.validation_loss]} if outcome.held_rows else None
-    sections = [
-        Section("Result", grid=figure_grid(figures(outcome))),
-        Section(
-            "Loss",
-            f"The exported model is the one after {bundle.rows_learned:,} rows.",
-            chart(losses, "Rows learned", "Loss", dots, include_x_axis=False),
-        ),
-    ]
+    if len(course.validation_loss) > MOST_DOTS:
+        losses, dots = losses | {"Validation": course.validation_loss}, None
+    sections = [Section("Result", grid=figure_grid(figures(outcome)))]
+    if losses or dots:
+        text = f"The exported model is the one after {bundle.rows_learned:,} rows."
+        sections.append(Section("Loss", text, chart(losses, "Rows learned", "Loss", dots, include_x_axis=False)))
     if "roc" in curves:
         top = max(max(point) for point in curves["calibration"])
         roc: dict[str, Points] = {"Model": curves["roc"], "Chance": [(0, 0), (1, 1)]}
@@ -91,4 +92,5 @@ def _features(checkpoint: Checkpoint) -> Grid:
 
 def _settings(outcome: Outcome) -> Grid:
     settings: Mapping[str, Any] = outcome.checkpoint.settings
-    return Grid(("Setting", "Value"), [(name, str(value)) for name, value in settings.items() if value is not None])
+    takes = MODELS.get(outcome.checkpoint.model, RANKER).takes
+    return Grid(("Setting", "Value"), [(name, str(settings[name])) for name in takes if settings.get(name) is not None])

@@ -11,7 +11,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.bundle import MANIFEST
 from tidewise.contracts.checkpoint import FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import Bundle, holds_a_model
-from tidewise.contracts.spec import Feature, Spec
+from tidewise.contracts.spec import Spec
 from tidewise.tables.blocks import Block
 from tidewise.tables.log import BLOCK_ROWS, STDIN, Log
 from tidewise.train.inference import ITEMS, LABELS, USERS, column_named, infer_label, infer_spec
@@ -19,7 +19,6 @@ from tidewise.train.models import recipe_of, settings_of
 from tidewise.train.table import Table
 
 SPEC = "spec.json"
-INTERCEPT = Feature(name="intercept", kind="constant")
 LEAST_STEPS, LEAST_BATCH = 100, 32  # a small log gets smaller batches, so that a pass still has so many steps
 FIXED = ("dim", "optimizer", "hidden", "seed")  # settings that a checkpoint cannot go on without
 
@@ -167,6 +166,4 @@ def _completed(spec: Spec, job: Job) -> Spec:
         raise InputError(f"{job.spec} has no label, and {job.model} needs one")
     if job.spec and spec.label and (job.positive or (job.label or spec.label.column) != spec.label.column):
         raise InputError(f"{job.spec} sets the label; edit it there, and leave out --label and --positive")
-    if job.model == "lr" and all(feature.kind != "constant" for feature in spec.features):
-        return Spec(label=spec.label, features=(*spec.features, INTERCEPT))
-    return spec
+    return recipe_of(job.model).adapted(spec, not job.spec)

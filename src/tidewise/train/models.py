@@ -1,6 +1,6 @@
 """What every model offers the trainer, the models that come with Tidewise, and their settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -10,7 +10,11 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Spec
 from tidewise.features.pooling import Tokens
+from tidewise.train import specs
 from tidewise.train.group import Group
+
+TABLE = ("dim", "optimizer", "lr", "damping", "l1", "l2", "scale", "admit_after", "max_bytes", "half", "seed")
+STREAMED, DENSE = (*TABLE, "batch"), ("dense_lr", "bf16")
 
 
 class Batch(NamedTuple):
@@ -62,8 +66,27 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     bf16: bool | None = None
     """Left out, it is used where the hardware has it."""
 
+    leaves: int = Field(default=31, ge=2, le=4096)
+    min_leaf: PositiveInt = 20
+    feature_share: float = Field(default=0.5, gt=0, le=1)
+    row_share: float = Field(default=1.0, gt=0, le=1)
+
+    width: int = Field(default=64, ge=1, le=16_384)
+    layers: int = Field(default=2, ge=1, le=256)
+    heads: int = Field(default=4, ge=1, le=256)
+
+    directed: bool = True
+    alpha: float = Field(default=0.85, gt=0, le=0.999)
+    walk: int = Field(default=20, ge=2, le=1000)
+    window: int = Field(default=5, ge=1, le=100)
+    fanout: tuple[PositiveInt, ...] = Field(default=(10, 10), min_length=1, max_length=4)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+
+    mesh: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+    """Data, tensor and pipeline parallelism. It has a flag of its own."""
+
     def table(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"batch", "hidden", "dense_lr", "bf16"})
+        return self.model_dump(include=set(TABLE))
 
 
 class Recipe(NamedTuple):
@@ -71,11 +94,26 @@ class Recipe(NamedTuple):
     defaults: Mapping[str, Any]
     when_small: Mapping[str, Any] = {}  # a small log gets many passes, so its rare IDs must move less in each
     towers: bool = False  # it learns from pairs of a user and an item, and needs no label
+    takes: tuple[str, ...] = (*STREAMED, "hidden", *DENSE)  # the settings that mean anything to it
+    adapted: Callable[[Spec, bool], Spec] = specs.unchanged  # given whether the spec was inferred
+    fit: str = "tidewise.train.fitting:fit"  # a model that does not learn from a stream of batches has its own
 
 
 RANKER = Recipe("tidewise.train.dense:Classifier", {}, {"lr": 0.03, "damping": 5, "l2": 0.3})
+LINEAR = Recipe(
+    "tidewise.train.linear:Linear",
+    {"dim": 1, "scale": 0.0, "batch": 1024},
+    {"lr": 0.2, "damping": 30},
+    takes=STREAMED,
+    adapted=specs.with_intercept,
+)
 MODELS = {
-    "lr": Recipe("tidewise.train.linear:Linear", {"dim": 1, "scale": 0.0, "batch": 1024}, {"lr": 0.2, "damping": 30}),
+    "lr": LINEAR,
+    "svm": LINEAR._replace(
+        learner="tidewise.train.svm:Svm",
+        defaults={**LINEAR.defaults, "lr": 0.04, "damping": 4},
+        when_small={"lr": 0.06, "damping": 100},
+    ),
     "fm": RANKER._replace(learner="tidewise.train.direct:ranker"),
     "deepfm": RANKER._replace(learner="tidewise.train.direct:ranker"),
     "dcn": RANKER,
@@ -83,6 +121,22 @@ MODELS = {
         "tidewise.train.direct:retriever",
         {"dim": 64, "scale": 0.1, "lr": 0.1, "damping": 0.1, "hidden": (128,), "dense_lr": 0.002},
         towers=True,
+    ),
+    "transformer": Recipe(
+        "tidewise.train.mesh.learner:MeshLearner",
+        {"scale": 0.1, "batch": 256, "dense_lr": 0.002},
+        {"damping": 5, "l2": 0.1},
+        takes=(*STREAMED, *DENSE, "width", "layers", "heads", "mesh"),
+        adapted=specs.with_histories,
+        fit="tidewise.train.mesh.fitting:fit",
+    ),
+    "gbdt": Recipe(
+        "",
+        {"lr": 0.1},
+        {"lr": 0.05, "leaves": 15},
+        takes=("lr", "leaves", "min_leaf", "feature_share", "row_share", "l2", "seed"),
+        adapted=specs.for_trees,
+        fit="tidewise.train.trees.boosting:fit",
     ),
 }
 
@@ -103,6 +157,10 @@ def settings_of(values: Mapping[str, Any]) -> Settings:
 
 
 def learner_of(model: str, spec: Spec, settings: Settings, threads: int) -> Learner:
-    module, name = recipe_of(model).learner.split(":")
-    learner: Learner = getattr(import_module(module), name)(model, spec, settings, threads)
+    learner: Learner = named(recipe_of(model).learner)(model, spec, settings, threads)
     return learner
+
+
+def named(path: str) -> Any:
+    module, name = path.split(":")
+    return getattr(import_module(module), name)

@@ -102,11 +102,12 @@ class Trainer:
         """All workers call this at the same step. The checkpoint before it and the best one are kept."""
         self._store.flush()
         self._group.barrier()
+        state = self.learner.state()  # a model that is split over the workers needs them all for this
         if self._group.rank == 0:
             folder, draft = stored.next_folder(self._job.out), stored.new_draft(self._job.out)
             self.course.best = folder.name if best else self.course.best
             self._store.save(draft)
-            write_arrays(draft / stored.DENSE, self.learner.state())
+            write_arrays(draft / stored.DENSE, state)
             self.checkpoint().commit(draft, folder)
             stored.prune(self._job.out, {folder.name, (self.saved or folder).name, self.course.best})
             self.saved = folder

@@ -1,0 +1,25 @@
+"""Handing a job to the code that trains its model, once its options are known to suit that model."""
+
+from tidewise._errors import InputError
+from tidewise.train.fitting import Outcome
+from tidewise.train.group import Group
+from tidewise.train.job import Job
+from tidewise.train.models import named, recipe_of
+
+
+def train(job: Job, launcher: Group | None = None) -> Outcome | None:
+    recipe = recipe_of(job.model)
+    check_settings(job.model, *job.settings)
+    if job.follow and not recipe.learner:
+        raise InputError(f"{job.model} needs all its data at once, so it cannot --follow")
+    job.check()
+    outcome: Outcome | None = named(recipe.fit)(job, launcher or Group())
+    return outcome
+
+
+def check_settings(model: str, *names: str) -> None:
+    takes = recipe_of(model).takes
+    for name in names:
+        if name not in takes:
+            given = "--mesh" if name == "mesh" else f"--set {name}"
+            raise InputError(f"{given} is not for {model}; the settings are {', '.join(takes)}")

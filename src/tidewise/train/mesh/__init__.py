@@ -1,0 +1,1 @@
+"""A transformer ranker, in one process or split over a mesh of them."""
