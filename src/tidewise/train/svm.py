@@ -7,8 +7,8 @@ import numpy as np
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import INPUT, SCORE
 from tidewise.contracts.spec import Spec
-from tidewise.train.group import Group
 from tidewise.train.graphs import Graph
+from tidewise.train.group import Group
 from tidewise.train.models import Batch, Settings
 
 FIRST_SLOPE = 2.5  # at its best the margin is 2p - 1, whose logit is about so many times that

@@ -72,7 +72,11 @@ class Weights:
         )
         self._flat = np.concatenate([each.ravel() for each in first.values()], dtype=np.float32)
         self.values = self._named(self._flat)
-        self._adam: dict[str, Array] = {"mean": 0 * self._flat, "squares": 0 * self._flat, "steps": np.zeros((), np.int64)}
+        self._adam: dict[str, Array] = {
+            "mean": 0 * self._flat,
+            "squares": 0 * self._flat,
+            "steps": np.zeros((), np.int64),
+        }
         self._gradients = np.zeros((threads, len(self._flat)), np.float32)
         self._named_gradients = [self._named(each) for each in self._gradients]
         self._pool = ThreadPoolExecutor(max(threads - 1, 1))

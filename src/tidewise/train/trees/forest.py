@@ -48,7 +48,9 @@ def forest_graph(trees: Sequence[Mapping[str, Any]], used: Array, shape: tuple[i
         helper.make_node("Sigmoid", ["logit"], [SCORE]),
     ]
     given = helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["rows", *shape])
-    graph = helper.make_graph(steps, "gbdt", [given], [helper.make_tensor_value_info(SCORE, TensorProto.FLOAT, ["rows"])])
+    graph = helper.make_graph(
+        steps, "gbdt", [given], [helper.make_tensor_value_info(SCORE, TensorProto.FLOAT, ["rows"])]
+    )
     opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION).SerializeToString())
 
