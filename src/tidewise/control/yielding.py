@@ -13,6 +13,7 @@ SHORT, CRITICAL = 0.05, 0.025  # of memory still available
 LATE = 0.02
 HOLD_S, LONGEST_HOLD_S = 0.15, 5.0  # before a step back; it doubles when trouble returns at once
 SHORT_FOR_S = 2.0
+MEMORY_SHORT, OVER_MEMORY = "memory is short", "it holds more memory than it declared"  # the scheduler acts on these
 
 
 class Stance(IntEnum):
@@ -80,10 +81,10 @@ class Yielding:
         steps = (
             (signs.memory_free < CRITICAL, Stance.EVICT, "memory has all but run out"),
             (self.stance == Stance.MIGRATE and lasted_s >= self._grace_s, Stance.EVICT, "it did not leave in time"),
-            (signs.over_memory, Stance.MIGRATE, "it holds more memory than it declared"),
+            (signs.over_memory, Stance.MIGRATE, OVER_MEMORY),
             (self._short_s >= SHORT_FOR_S, Stance.MIGRATE, "memory stays short"),
             (paused and lasted_s >= self._patience_s, Stance.MIGRATE, "the service has left nothing idle for too long"),
-            (signs.memory_free < SHORT or signs.memory_pressure > PRESSURE, Stance.PAUSE, "memory is short"),
+            (signs.memory_free < SHORT or signs.memory_pressure > PRESSURE, Stance.PAUSE, MEMORY_SHORT),
             (signs.outbid, Stance.PAUSE, "the service's price is over the bid, or not known"),
             (self._demand > (RELIEVED if paused else SATURATED), Stance.PAUSE, "the service needs its cores"),
             (harm > GRAVE_HARM, Stance.PAUSE, "the service waits for a core"),

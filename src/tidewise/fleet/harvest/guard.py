@@ -13,6 +13,7 @@ from tidewise.fleet.harvest.isolation import Isolation
 from tidewise.fleet.harvest.job import HELD, PASSED_ON, Job
 from tidewise.fleet.harvest.market import Market
 from tidewise.fleet.harvest.service import Service
+from tidewise.fleet.harvest.telling import Teller
 
 TICK_S = 0.04
 SURVEY_EVERY, MEMORY_EVERY = 10, 3  # ticks
@@ -35,6 +36,7 @@ class Guard:
 
     def run(self, command: Sequence[str], isolation: Isolation, grace_s: float) -> int:
         """Returns the command's exit status."""
+        self._teller = Teller(command, self._law, self._market, self._note)
         signal.pthread_sigmask(signal.SIG_BLOCK, HELD)
         job = Job(command, isolation, grace_s)
         try:
@@ -47,6 +49,7 @@ class Guard:
                 then_s, ticks = now_s, ticks + 1
                 if received := signal.sigtimedwait(HELD, TICK_S):
                     self._pass_on(job, received, grace_s)
+            self._teller.tell(job, status)
             return status
         finally:
             job.close()
@@ -71,6 +74,7 @@ class Guard:
         )
         stance = self._law.step(now_s, signs)
         self._enforce(job, stance, stance > was, ticks, now_s)
+        self._teller.tell(job)
         if market and market.trouble:
             self._say(now_s, f"The job waits: {market.trouble}")
         elif stance != was and (stance >= Stance.PAUSE or stance == Stance.RUN or was == Stance.RUN):

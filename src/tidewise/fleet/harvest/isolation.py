@@ -9,7 +9,20 @@ import psutil
 from tidewise.fleet.harvest import cgroups
 
 
-class Isolation:
+class Surroundings:
+    """Those of a job that has the machine's cores by right: only a session of its own."""
+
+    def enter(self) -> None:
+        os.setsid()
+
+    def keep(self, pid: int) -> None:
+        pass
+
+    def release(self) -> None:
+        pass
+
+
+class Isolation(Surroundings):
     def __init__(self, service: int) -> None:
         made = cgroups.make(service)
         self._cgroup, described = made[0] if made else None, made[1] if made else ""

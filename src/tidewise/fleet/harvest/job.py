@@ -13,7 +13,7 @@ from typing import NoReturn
 import psutil
 
 from tidewise.fleet.harvest import family
-from tidewise.fleet.harvest.isolation import Isolation
+from tidewise.fleet.harvest.isolation import Surroundings
 
 PR_SET_CHILD_SUBREAPER = 36
 PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
@@ -24,7 +24,7 @@ POLL_S = 0.05
 class Job:
     """Call it before any thread starts, with HELD blocked."""
 
-    def __init__(self, command: Sequence[str], isolation: Isolation, grace_s: float) -> None:
+    def __init__(self, command: Sequence[str], isolation: Surroundings, grace_s: float) -> None:
         _adopt_orphans()  # should the keeper be killed, the job's processes become ours
         self._isolation = isolation
         (lifeline, self._lifeline), (self._news, news) = os.pipe(), os.pipe()
@@ -71,6 +71,16 @@ class Job:
                 total += memory.rss - memory.shared
         return total
 
+    def cpu_s(self) -> float:
+        """So far, with that of the processes that have ended."""
+        total = 0.0
+        with suppress(psutil.Error):
+            total += sum(psutil.Process(self._keeper).cpu_times()[2:4])
+        for each in self.processes:
+            with suppress(psutil.Error):
+                total += sum(each.cpu_times()[:4])
+        return total
+
     def tell(self, number: int) -> None:
         _signal([each for each in self.processes if each.pid == self.pid], number)
 
@@ -93,7 +103,7 @@ class Job:
         self._isolation.release()
 
 
-def _keep(command: Sequence[str], isolation: Isolation, grace_s: float, lifeline: int, news: int) -> NoReturn:
+def _keep(command: Sequence[str], isolation: Surroundings, grace_s: float, lifeline: int, news: int) -> NoReturn:
     status = 1
     try:
         _adopt_orphans()
@@ -115,7 +125,7 @@ def _keep(command: Sequence[str], isolation: Isolation, grace_s: float, lifeline
         os._exit(status)
 
 
-def _become(command: Sequence[str], isolation: Isolation) -> NoReturn:
+def _become(command: Sequence[str], isolation: Surroundings) -> NoReturn:
     status = 126
     try:
         isolation.enter()

@@ -28,6 +28,7 @@ class Market:
         self._totals: Counter[str] | None = None
         self._late = self._all = 0.0
         self.trouble = ""
+        self.module: str | None = None
 
     @property
     def outbid(self) -> bool:
@@ -58,6 +59,7 @@ class Market:
         prices = [sample.value for sample in samples if sample.name == WANTED[0]]
         if not prices or any(map(math.isnan, prices)):
             raise ValueError(f"its metrics have no {WANTED[0]}")
+        self.module = samples[0].labels.get("module", "")[:200] or None
         totals = Counter[str]()
         for sample in samples:
             if sample.name == WANTED[1] and math.isfinite(sample.value):

@@ -1,0 +1,1 @@
+"""Where and when batch jobs run. The live scheduler and the simulator both decide with this."""

@@ -1,0 +1,207 @@
+"""Which jobs run where, from one step to the next."""
+
+import math
+from collections.abc import Collection, Hashable, Sequence
+
+import numpy as np
+
+from tidewise.control.fleet import timing
+from tidewise.control.fleet.capacity import Job, Seats
+from tidewise.control.fleet.placement import Placement
+from tidewise.control.fleet.timing import Stage
+
+GAIN = 0.03  # of its cost, that a running job must save by a move
+SHUN_S = 600.0  # an evicted job keeps off the node for this long
+STARVED_S = 600.0  # after such a wait, smaller jobs no longer slip past it into dedicated pools
+
+
+class Planner:
+    def __init__(self, placement: Placement, step_s: float, review_s: float) -> None:
+        """`step_s` is the longest that it takes to notice a loss and act. Running jobs are looked at less often."""
+        self.placement, self._nodes = placement, placement.nodes
+        self._step_s, self._review_s = step_s, review_s
+        self._dedicated = [pool.kind == "dedicated" for pool in self._nodes.pools]
+
+    def plan(self, now_s: float, jobs: Collection[Job]) -> dict[Job, tuple[Seats, Seats]]:
+        """Seats them. Returns those that have moved, with the seats and homes that they had."""
+        nodes, self._now_s = self._nodes, now_s
+        self.placement.profiles.observe(now_s)
+        self.placement.look(now_s)
+        self._moved: dict[Job, tuple[Seats, Seats]] = {}
+        self._refused: dict[Hashable, str] = {}
+        self._reserved: set[int] = set()
+        self._pools: dict[Hashable, list[int]] = {}
+        self._lowest = min((job.priority for job in jobs if job.seats), default=0)
+        volatile = self.placement.usable & ~np.array(self._dedicated)[nodes.pool]
+        self._loss_rate = float(self.placement.profiles.loss_rate[volatile].mean()) if volatile.any() else 0.0
+        for node in np.flatnonzero(nodes.pressed).tolist():
+            if nodes.guests[node]:
+                self.evict(min(nodes.guests[node], key=_stake), node, now_s, "the service needed its machine")
+        for node in np.flatnonzero(~self.placement.usable & (nodes.held[:, 0] > 1e-6)).tolist():
+            for job in nodes.guests[node]:
+                job.review_s = -math.inf
+                job.cause = "its pool's window closes" if nodes.up[node] else "its node was taken away"
+        due = [job for job in jobs if job.review_s <= now_s]
+        for job in sorted(due, key=lambda job: (-job.priority, timing.slack_s(job, now_s), job.id)):
+            self._review(job)
+        return {job: had for job, had in self._moved.items() if had != (job.seats, job.homes)}
+
+    def evict(self, job: Job, node: int, now_s: float, reason: str) -> None:
+        """It moves at the next plan, and does not come back to the node for a while."""
+        job.shunned[node], job.review_s, job.cause = now_s + SHUN_S, -math.inf, reason
+
+    def _review(self, job: Job) -> None:
+        placement, now_s = self.placement, self._now_s
+        if job.shunned:
+            job.shunned = {node: until_s for node, until_s in job.shunned.items() if until_s > now_s}
+        kept = placement.keeps(job, job.seats)
+        whole = bool(kept) and kept == job.seats and placement.keeps(job, job.homes) == job.homes
+        if job.seats and not whole and not (kept and job.shards):
+            self._seat(job, {}, {})
+            kept = {}
+        if not whole or job.resumes:
+            self._place(job, kept, whole)
+        wait_s = min(self._review_s, timing.margin_s(job, now_s, self._step_s, True))
+        job.review_s = now_s + (wait_s if job.seats else 0.0)
+
+    def _place(self, job: Job, kept: Seats, whole: bool) -> None:
+        placement, stage = self.placement, self._stage(job, whole)
+        full = sum(kept.values()) == job.workers
+        if stage == Stage.DEDICATED:
+            safe = {node: count for node, count in kept.items() if self._dedicated[self._nodes.pool[node]]}
+            if (whole and full and safe == kept) or self._fall_back(job, safe):
+                return
+            if whole and full:
+                return
+            stage = Stage.ANY
+        alike = (job.cluster, job.shape, job.workers, job.shards, job.tags, job.priority, stage)
+        if not kept and not job.shunned and alike in self._refused:
+            job.reason = self._refused[alike]
+            return
+        pools = self._allowed(job, stage, bool(kept))
+        below = placement.cost(job, kept) * (1 - GAIN * full) if whole else math.inf
+        found = placement.best(job, pools, kept, below)
+        if not kept and job.green and self._cleaner_later(job, found):
+            job.reason = "it waits for cleaner hours"
+        elif found:
+            job.cause = job.cause if not whole else "a better place came free"
+            self._seat(job, *found)
+        elif not whole:
+            self._seat(job, {}, {})
+            if kept:
+                self._place(job, {}, False)  # with the room that it held
+            elif not (job.priority > self._lowest and self._make_room(job, pools, False)):
+                job.reason = self._why_it_waits(job, stage, pools)
+                if not job.shunned:
+                    self._refused[alike] = job.reason
+
+    def _stage(self, job: Job, running: bool) -> Stage:
+        if timing.margin_s(job, self._now_s, self._step_s, False) > 0:
+            patient = timing.patience_s(job, self._now_s, self._step_s, self._loss_rate) > 0
+            return Stage.SPARE if patient and self._spare_fits(job) else Stage.ANY
+        return Stage.DEDICATED if not running or not self._may_stay(job) else Stage.ANY
+
+    def _may_stay(self, job: Job) -> bool:
+        """On spare capacity, with the slack for one more restart but not for two."""
+        spare = not all(self._dedicated[self._nodes.pool[node]] for node in job.seats)
+        return spare and timing.margin_s(job, self._now_s, self._step_s, True) > 0
+
+    def _allowed(self, job: Job, stage: Stage, running: bool) -> list[int]:
+        if (key := (job.cluster, stage)) not in self._pools:
+            kinds = (stage == Stage.DEDICATED, stage != Stage.SPARE)
+            ranked = self.placement.ranked
+            self._pools[key] = [pool for pool in ranked if pool in job.cluster.cores and self._dedicated[pool] in kinds]
+        pools = self._pools[key]
+        if running and timing.margin_s(job, self._now_s, self._step_s, False) <= 0 and not job.shards:
+            return [pool for pool in pools if self._dedicated[pool]]
+        if self._reserved and stage != Stage.DEDICATED:
+            return [pool for pool in pools if pool not in self._reserved]
+        return pools
+
+    def _fall_back(self, job: Job, kept: Seats) -> bool:
+        pools = self._allowed(job, Stage.DEDICATED, False)
+        found, had = self.placement.best(job, pools, kept, math.inf), job.seats
+        if found and sum(found[0].values()) == job.workers:
+            self._seat(job, *found)
+        elif not self._make_room(job, pools, True):
+            return False
+        if had:
+            job.cause = "it needs dedicated capacity for its deadline"
+        return True
+
+    def _make_room(self, job: Job, pools: Sequence[int], urgent: bool) -> bool:
+        """Evict the fewest jobs that rank below it, those with least priority and least work at stake first."""
+        placement, nodes = self.placement, self._nodes
+
+        def below(other: Job) -> bool:
+            easy = urgent and timing.margin_s(other, self._now_s, self._step_s, False) > other.restart_s
+            return other is not job and (other.priority < job.priority or (other.priority == job.priority and easy))
+
+        def fitted(pool: int) -> tuple[Seats, Seats] | None:
+            found = placement.best(job, [pool], {}, math.inf)
+            return found if found and (not urgent or sum(found[0].values()) == job.workers) else None
+
+        for pool in pools:
+            guests = {other: None for node in nodes.members[pool].tolist() for other in nodes.guests[node]}
+            lifted, found = [], None
+            for other in sorted(filter(below, guests), key=_stake):
+                lifted.append((other, other.seats, other.homes))
+                placement.seat(other, {}, {})
+                if found := fitted(pool):
+                    break
+            for other, seats, homes in reversed(lifted):
+                placement.seat(other, seats, homes)
+                if found and not fitted(pool):
+                    self._seat(other, {}, {})
+                    other.cause, other.review_s = f"job {job.id} needed its place", -math.inf
+            if found and (found := fitted(pool)):
+                self._seat(job, *found)
+                return True
+        return False
+
+    def _cleaner_later(self, job: Job, found: tuple[Seats, Seats] | None) -> bool:
+        if not found:
+            return False
+        pool = self._nodes.pools[self._nodes.pool[next(iter(found[0]))]]
+        patience_s = timing.patience_s(job, self._now_s, self._step_s, self._loss_rate)
+        return timing.cleaner_later(pool.grams_per_kwh, self._now_s, job.left_s, patience_s)
+
+    def _spare_fits(self, job: Job) -> bool:
+        """A job does not wait for spare capacity that could never hold it."""
+        key = job.cluster, job.shape, job.tags, 1 if job.shards else job.workers
+        if key not in self._pools:
+            spare = (pool for pool in job.cluster.cores if not self._dedicated[pool])
+            self._pools[key] = next(([pool] for pool in spare if self._could_hold(job, pool)), [])
+        return bool(self._pools[key])
+
+    def _could_hold(self, job: Job, pool: int) -> bool:
+        members, tasks = self._nodes.members[pool], 1 if job.shards else job.workers
+        fitting = (self._nodes.size[members] >= job.shape).all(1) & self.placement.tagged(job, pool)
+        coming = not len(members) and self._nodes.pools[pool].kind != "dedicated"
+        return job.cluster.cores[pool] >= tasks * job.shape.cores and (coming or bool(fitting.any()))
+
+    def _why_it_waits(self, job: Job, stage: Stage, pools: Sequence[int]) -> str:
+        if not job.cluster.cores:
+            return "its cluster is no longer in fleet.toml"
+        if stage == Stage.SPARE:
+            return "it has the slack to wait for spare capacity"
+        if not (roomy := [pool for pool in job.cluster.cores if self._could_hold(job, pool)]):
+            return "no node of its cluster is large enough, or has its tags"
+        if not (roomy := [pool for pool in roomy if job.cluster.room(pool, job.shape) >= 1]):
+            return "its cluster is at its quota"
+        if job.shunned:
+            return "no node has room, but for one that it was evicted from"
+        if self._now_s - job.waiting_since_s > STARVED_S:
+            self._reserved.update(pool for pool in roomy if self._dedicated[pool] and pool in pools)
+        return "no node has room"
+
+    def _seat(self, job: Job, seats: Seats, homes: Seats) -> None:
+        if (seats, homes) != (job.seats, job.homes):
+            if job.seats:
+                self._refused.clear()
+            self._moved.setdefault(job, (job.seats, job.homes))
+            self.placement.seat(job, seats, homes)
+
+
+def _stake(job: Job) -> tuple[int, float, int]:
+    return job.priority, (job.unsaved_s + job.restart_s) * job.shape.cores * job.workers, -job.id

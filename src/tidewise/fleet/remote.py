@@ -1,0 +1,90 @@
+"""The nodes of a Ray cluster. Each has a host in an actor that outlives the scheduler, and dies with the node."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tidewise.contracts.assignment import NODE_LABEL
+from tidewise.control.fleet.capacity import Shape
+from tidewise.fleet import files
+from tidewise.fleet.host import Host, Orders, Report
+from tidewise.fleet.settings import Protection, fleet_folder
+
+POOL_LABEL, GPU_LABEL, NAMESPACE = "tidewise.pool", "ray.io/accelerator-type", "tidewise"
+NODE_VARIABLE, PROTECTION = "TIDEWISE_NODE", "protection.json"  # both from `tidewise fleet join`
+
+
+class RayNode(NamedTuple):
+    name: str
+    id: str
+    pool: str | None
+    size: Shape
+    gpu: str | None
+
+
+def reach(address: str) -> str:
+    """This machine's address, as the head sees it. Ray itself would try for minutes before it gave up."""
+    host, _, port = address.rpartition(":")
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), 2.0) as link:
+            return str(link.getsockname()[0])
+    except (OSError, OverflowError) as error:
+        raise ConnectionError(f"cannot reach Ray at {address}: {error}") from error
+
+
+class Remote:
+    def __init__(self, address: str) -> None:
+        reach(address)
+        import ray
+
+        self._ray: Any = ray
+        if not ray.is_initialized():
+            ray.init(address, namespace=NAMESPACE, logging_level=logging.ERROR, log_to_driver=False)
+        self._class = self._ray.remote(num_cpus=0)(_RayHost)
+        self._actors: dict[str, Any] = {}
+        self._calls: dict[str, Any] = {}
+
+    def nodes(self) -> Iterator[RayNode]:
+        for node in self._ray.nodes():
+            if node["Alive"]:
+                has, labels, number = node["Resources"], node["Labels"], node["NodeID"]
+                size = Shape(has.get("CPU", 0.0), has.get("GPU", 0.0), has.get("memory", 0.0) / 2**20)
+                yield RayNode(
+                    labels.get(NODE_LABEL, number), number, labels.get(POOL_LABEL), size, labels.get(GPU_LABEL)
+                )
+
+    def exchange(self, name: str, node: str, orders: Orders) -> Report | None:
+        """Never waits: it gives the answer to earlier orders, if there is one yet, and then sends these."""
+        ray, report = self._ray, None
+        if node in self._calls:
+            if not ray.wait([self._calls[node]], timeout=0)[0]:
+                return None
+            try:
+                report = ray.get(self._calls.pop(node))
+            except ray.exceptions.RayError as error:
+                self.fence(node)
+                raise ConnectionError(str(error).strip().splitlines()[-1]) from error
+        if node not in self._actors:
+            there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+            options = {"name": node, "get_if_exists": True, "lifetime": "detached", "scheduling_strategy": there}
+            self._actors[node] = self._class.options(**options).remote(name)
+        self._calls[node] = self._actors[node].exchange.remote(orders)
+        return report
+
+    def fence(self, node: str) -> None:
+        """End its host, and with that every attempt there."""
+        self._calls.pop(node, None)
+        if actor := self._actors.pop(node, None):
+            self._ray.kill(actor)
+
+
+class _RayHost:
+    def __init__(self, name: str) -> None:
+        folder = Path(os.environ.get(NODE_VARIABLE) or fleet_folder() / "nodes" / name)
+        self._host = Host(folder, Protection(**files.read(folder / PROTECTION).get("protection", {})), tied=True)
+
+    def exchange(self, orders: Orders) -> Report:
+        return self._host.exchange(orders)
