@@ -31,20 +31,20 @@ class Served:
 
 
 class Worker:
-    def __init__(self, top_ms=8.0, target_ms=100, knobs=1, **options):
+    def __init__(self, top_ms=8.0, target_ms=100, knobs=1, handling_ms=0.15, **options):
         self.agent = Agent("simulated", target_ms=target_ms, **options)
         self.knobs = [self.agent.knob(f"knob{n}", TIERS, GAINS) for n in range(knobs)]
         self.module = self.agent._module
         self.module.clock_ms = lambda: self.now_ms
         self.module.cpu_clock_ms = lambda: 0.0
-        self.now_ms, self.top_ms = 0.0, top_ms
+        self.now_ms, self.top_ms, self.handling_ms = 0.0, top_ms, handling_ms
 
     def handle(self, arrived_ms, value, extra_ms=0.0, headers=None):
         """Returns the tiers served, or none if the request was shed."""
         self.now_ms = max(self.now_ms, arrived_ms)
         request = self.agent._door.arrive(headers or {}, self.now_ms - arrived_ms, exclusive=True)
         token, tiers = self.module.request.set(request), []
-        self.now_ms += 0.15
+        self.now_ms += self.handling_ms
         try:
             for knob in () if request.shed else self.knobs:
                 with knob.choose(value=value) as tier:
@@ -58,13 +58,21 @@ class Worker:
         assert not self.module.faults["internal"]
         return tiers
 
-    def run(self, steps, seed=0, unit=1.0, sigma=1.2, extra_ms=None):
-        """`extra_ms` maps a time in seconds to what the next request takes beyond its tier's cost."""
+    def run(self, steps, seed=0, unit=1.0, sigma=1.2, extra_ms=None, stalls=(), visible=False):
+        """`extra_ms` maps a time in seconds to what the next request takes beyond its tier's cost.
+
+        `stalls` has (time in seconds, ms) for the whole process. A `visible` queue is one behind a turnstile.
+        """
+        stalls = list(stalls)
         times_s = from_steps(steps, seed)
         values = unit * np.random.default_rng(seed).lognormal(0, sigma, len(times_s))
         extras = {np.searchsorted(times_s, time_s): ms for time_s, ms in (extra_ms or {}).items()}
         rows = []
         for index, (time_s, value) in enumerate(zip(times_s.tolist(), values.tolist(), strict=True)):
+            self.now_ms = max(self.now_ms, 1000 * time_s)
+            while stalls and 1000 * stalls[0][0] <= self.now_ms:
+                self.now_ms += stalls.pop(0)[1]
+            self.module.behind = visible * max(0, int(np.searchsorted(times_s, self.now_ms / 1000)) - index - 1)
             tiers = self.handle(1000 * time_s, value, extras.get(index, 0.0))
             rows.append((tiers[0] if tiers else 0, self.now_ms - 1000 * time_s, self.module.regulator.price))
         return Served(times_s, values, *np.array(rows).T)

@@ -74,6 +74,16 @@ def test_a_pause_in_a_surge_sheds_nothing():
     assert served.between(3.5).on_time() == 1
 
 
+@pytest.mark.parametrize(("stall_ms", "every_s"), [(120, 1), (300, 2)])
+def test_a_machine_that_stalls_loses_no_more_by_shedding_than_without(stall_ms, every_s):
+    stalls = [(time_s, stall_ms) for time_s in np.arange(1.5, 5, every_s)]
+    shedding, patient = (
+        Worker(10, handling_ms=0.55, shed=shed).run([(60, 1), (700, 4)], stalls=stalls, visible=True).on_time()
+        for shed in (True, False)
+    )
+    assert shedding > patient - 0.02
+
+
 def test_a_one_second_spike_passes_at_once():
     served = Worker().run([(37, 3), (370, 1), (37, 3)])
     assert served.on_time() == 1

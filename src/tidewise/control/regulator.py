@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tidewise.control.overload import Overload
 from tidewise.control.shares import Shares, Terms
-from tidewise.control.throttle import Throttle
+from tidewise.control.throttle import LONGEST_STEP, Throttle
 
 # The backlog is held at this share of the time that a request has to spare: enough that the CPU never
 # idles in a surge, and some four standard deviations of the queue's noise short of the deadline.
@@ -15,6 +15,7 @@ SMOOTHING = 0.2  # in targets
 MOST_BACKLOG = 3.0  # in targets; more changes no decision, and would only take longer to forget
 LEAST_SHARE = 1e-4  # bounds the climb back, and so the time to recover
 LEAST_ADMITTED = 0.02
+STANDING = 2.0  # in targets; a younger backlog may be a pause's, and only those that it made late are shed
 
 
 class Observation(NamedTuple):
@@ -37,6 +38,7 @@ class Regulator:
         self._admission = Throttle(target_ms)
         self._overload = Overload(target_ms)
         self._stepped_ms: float | None = None
+        self._standing_ms = 0.0
         self.shares = Shares([])
         self.ceiling = 1.0
         """A limit on the share of full spending, set from outside."""
@@ -80,7 +82,13 @@ class Regulator:
             self.shedding = True
         if self.shedding:
             self._spending.close(least)  # or it would take the room that shedding makes for spare capacity
-            self._admission.step(elapsed_ms, self.backlog_ms, setpoint_ms, LEAST_ADMITTED, None)
-            self.shedding = self.may_shed and not self._admission.released
+            self._admit(elapsed_ms, setpoint_ms)
         share = 0.0 if self.shedding else min(self._spending.share, self.ceiling)
         self.price, self.terms = self.shares.terms(share, self.admitted)
+
+    def _admit(self, elapsed_ms: float, setpoint_ms: float) -> None:
+        above = self.backlog_ms > setpoint_ms
+        self._standing_ms = above * (self._standing_ms + min(elapsed_ms, LONGEST_STEP * self._target_ms))
+        if self._standing_ms >= STANDING * self._target_ms or not self._admission.released:
+            self._admission.step(elapsed_ms, self.backlog_ms, setpoint_ms, LEAST_ADMITTED, None)
+        self.shedding = self.may_shed and (above or not self._admission.released)
