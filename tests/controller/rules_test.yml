@@ -18,6 +18,9 @@ tests:
           - exp_labels: { module: sick, severity: critical }
             exp_annotations: { summary: "10% of the requests to sick are late, shed or failed." }
     promql_expr_test:
+      - eval_time: 5m
+        expr: round(module:tidewise_core_hour_value:avg1m)
+        exp_samples: [{ labels: '{module="sick"}', value: 720000 }, { labels: '{module="calm"}', value: 0 }]
       - eval_time: 65m
         expr: count by (module) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{module="sick"}', value: 5 }]

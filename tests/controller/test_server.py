@@ -40,7 +40,7 @@ def test_the_first_start_makes_a_private_token_and_listens_on_loopback(start, tm
     [
         ("--database mysql://127.0.0.1/a", 2, "not a PostgreSQL URL"),
         ("--database postgresql://me:secret@127.0.0.1:{port}/a", 1, "database failed"),
-        ("--prometheus 9090", 2, "--prometheus is not a URL"),
+        ("--prometheus 9090", 2, "--prometheus is '9090'; expected a URL"),
         ("--tls-cert nothing.pem", 2, "--tls-cert"),
         ("--data {folder}/file", 2, "cannot keep"),
     ],

@@ -144,12 +144,7 @@ class Agent:
             raise InputError(f"knob {name!r} exists already; declare each knob once, at start-up")
         if len(module.ledgers) >= MAX_KNOBS:
             raise InputError(f"knob {name!r} is past the limit of {MAX_KNOBS} knobs in one agent")
-        knob = Knob(module, name, tiers, gains, default, curves, costs, remote)
-        knob._set_budget(budget_ms, percentile)
-        if within is not None:
-            knob._follow(within)
-        module.ledgers += (knob._ledger,)
-        return knob
+        return Knob(module, name, tiers, gains, default, curves, costs, remote, budget_ms, percentile, within)
 
     def asgi(self, app: App) -> App:
         """Wrap an ASGI application, outermost, so that the agent sees its queue and can turn requests away."""

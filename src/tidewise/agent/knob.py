@@ -37,6 +37,9 @@ class Knob(Generic[Tier]):
         curves: str | os.PathLike[str] | None,
         costs: Iterable[float] | None,
         remote: bool,
+        budget_ms: float | None,
+        percentile: float | None,
+        within: "Knob[Any] | None",
     ) -> None:
         self.name = name
         self.tiers = tuple(tiers)
@@ -65,6 +68,10 @@ class Knob(Generic[Tier]):
         self._coupling: Coupling | None = None
         if curves is not None:
             refit(self, Path(curves))
+        self._set_budget(budget_ms, percentile)
+        if within is not None:
+            self._follow(within)
+        module.ledgers += (self._ledger,)
 
     def choose(
         self,

@@ -7,7 +7,7 @@ from threading import Thread
 
 from prometheus_client import REGISTRY
 
-from tidewise.agent.backlog import reserve_descriptors
+from tidewise.agent.descriptors import reserve_descriptors
 from tidewise.agent.metrics import Metrics, forget_dead_workers, shared_folder
 from tidewise.agent.module import Module
 

@@ -41,7 +41,9 @@ def serve(
             recommender, route = Recommender(bundle, _note), "/rank?user=1"
             tiers = parse_tiers(fixed, recommender.model.manifest) if fixed else None
             app = fixed_service(recommender, tiers) if tiers else priced_service(recommender, target_ms)
-    config = uvicorn.Config(app, host, port, log_level="warning", backlog=BACKLOG)
+    config = uvicorn.Config(
+        app, host, port, log_level="warning", backlog=BACKLOG, access_log=False, proxy_headers=False
+    )
     config.load()
     gc.freeze()  # a full collection of what start-up loaded would take much of a latency target
     notes.print(f"Serving http://{host}:{port}{route}")

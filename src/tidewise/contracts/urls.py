@@ -8,8 +8,9 @@ from tidewise._errors import InputError
 def http_url(name: str, url: str, example: str) -> SplitResult:
     try:
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
             return parts
     except ValueError:
         pass
-    raise InputError(f"{name} is {url!r}; expected a URL such as {example}")
+    shown = url.rpartition("@")[2]  # without a password
+    raise InputError(f"{name} is {shown!r}; expected a URL such as {example}")

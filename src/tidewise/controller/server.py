@@ -3,12 +3,11 @@
 import asyncio
 import gc
 import logging
-import os
 import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
@@ -18,6 +17,8 @@ import httpx
 import uvicorn
 
 from tidewise._errors import InputError
+from tidewise.agent.descriptors import allow_descriptors
+from tidewise.contracts.urls import http_url
 from tidewise.controller.alerts import Webhook
 from tidewise.controller.api.app import application
 from tidewise.controller.controller import TICK_S, Controller
@@ -83,7 +84,7 @@ class Server:
 
     def run(self) -> None:
         host, port = self._options.host, self._options.port
-        _allow_connections()
+        allow_descriptors(2 * MAX_REPLICAS)  # every replica keeps a connection open
         try:
             listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except OSError as error:
@@ -170,20 +171,7 @@ async def _every(period_s: float, work: Callable[[float], Awaitable[None]]) -> N
 
 def _check(options: Options) -> None:
     for flag, url in (("--prometheus", options.prometheus), ("--webhook", options.webhook)):
-        with suppress(httpx.InvalidURL):
-            if url is None or (httpx.URL(url).scheme in ("http", "https") and httpx.URL(url).host):
-                continue
-        raise InputError(f"{flag} is not a URL; expected one such as http://127.0.0.1:9090")
+        if url is not None:
+            http_url(flag, url, "http://127.0.0.1:9090")
     if options.tls_key and not options.tls_cert:
         raise InputError("--tls-key needs --tls-cert")
-
-
-def _allow_connections() -> None:
-    """Every replica keeps one open, and the usual soft limit is 1,024 files."""
-    if os.name == "posix":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 2 * MAX_REPLICAS if hard == resource.RLIM_INFINITY else min(hard, 2 * MAX_REPLICAS)
-        with suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -9,11 +9,12 @@ from contextlib import suppress
 import aiohttp
 import numpy as np
 
-from tidewise.agent.backlog import reserve_descriptors
+from tidewise.agent.descriptors import allow_descriptors, reserve_descriptors
 from tidewise.allocate.problem import Floats
 from tidewise.lab.run import Run
 
 MAX_CONNECTIONS = 10_000  # past this, requests wait in the client, and their latency counts that
+OTHER_FILES = 100
 MAX_BODY = 2**20  # bytes kept of a reply
 CATCH_UP = 32  # a client that is behind starts this many requests before it reads replies again
 PROGRESS_S = 0.25
@@ -32,7 +33,7 @@ def replay(
     """
     count = len(planned_s)
     run = Run(planned_s, np.full(count, np.nan), np.zeros(count, np.int16), np.zeros(count))
-    connections = _connection_limit()
+    connections = allow_descriptors(MAX_CONNECTIONS + OTHER_FILES) - OTHER_FILES
     reserve_descriptors()
     gc.collect()
     gc.freeze()  # a full collection in the client would read as the service's latency
@@ -82,16 +83,3 @@ async def _drive(
                 if on_progress(run, index):
                     return index + 1
     return len(run.planned_s)
-
-
-def _connection_limit() -> int:
-    """Open loop needs a connection for every request in flight, and the usual soft limit is 1,024 files."""
-    try:
-        import resource
-    except ImportError:  # Windows
-        return MAX_CONNECTIONS
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = MAX_CONNECTIONS + 100 if hard == resource.RLIM_INFINITY else min(hard, MAX_CONNECTIONS + 100)
-    if soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    return wanted - 100

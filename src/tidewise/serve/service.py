@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -86,13 +86,17 @@ def parse_tiers(text: str, manifest: Manifest) -> Tiers:
 
 
 def _routes(current: Recommender, rank: Callable[[Pipeline, int], dict[str, Any]]) -> FastAPI:
-    app = FastAPI(title="Tidewise ranking", docs_url=None, redoc_url=None, lifespan=current.watching)
+    app = FastAPI(title="Tidewise ranking", docs_url=None, redoc_url=None, openapi_url=None, lifespan=current.watching)
 
-    @app.get("/rank")
-    async def slate(user: int) -> Response:
+    async def slate(request: Request) -> Response:
         """The items to show a user, best first, and the tiers that chose them."""
-        pipeline = current.model
+        try:
+            user, pipeline = int(request.query_params["user"]), current.model
+        except (KeyError, ValueError):
+            return JSONResponse({"detail": "expected ?user= and a whole number"}, 422)
         return JSONResponse({**rank(pipeline, user), "week": pipeline.manifest.last_week})
+
+    app.add_route("/rank", slate)  # a plain route, since what lies outside the knobs cannot be traded
 
     @app.get("/healthz")
     async def healthz() -> dict[str, str | None]:

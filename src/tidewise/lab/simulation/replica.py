@@ -63,14 +63,11 @@ class Replica:
         self._waking = False
         self._knobs: dict[str, tuple[Knob[float], KnobSpec]] = {}
         for knob_name, spec in self._spec.knobs.items():
+            limits = spec.budget_ms, spec.percentile, self._knobs[spec.within][0] if spec.within else None
             try:
-                knob = Knob(self.module, knob_name, spec.tiers, spec.gains, TOP, None, None, spec.remote)
-                knob._set_budget(spec.budget_ms, spec.percentile)
-                if spec.within:
-                    knob._follow(self._knobs[spec.within][0])
+                knob = Knob(self.module, knob_name, spec.tiers, spec.gains, TOP, None, None, spec.remote, *limits)
             except InputError as error:
                 raise InputError(f"modules.{name}: {error}") from error
-            self.module.ledgers += (knob._ledger,)
             self._knobs[knob_name] = knob, spec
 
     def take(self, now_ms: float, visit: Visit) -> None:
