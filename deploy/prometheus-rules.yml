@@ -6,6 +6,9 @@ groups:
         expr: sum by (module) (rate(tidewise_requests_total[1m]))
       - record: module:tidewise_missed:ratio_rate1m
         expr: sum by (module) (rate(tidewise_requests_total{outcome!="on_time"}[1m])) / module:tidewise_requests:rate1m
+      # What one more core would earn in an hour: the price of a millisecond, times 3,600,000. For an autoscaler.
+      - record: module:tidewise_core_hour_value:avg1m
+        expr: clamp_max(3.6e6 * avg by (module) (avg_over_time(tidewise_price[1m])), 1e9)
 
       - alert: TidewiseMissingTarget
         expr: module:tidewise_missed:ratio_rate1m > 0.01 and module:tidewise_requests:rate1m > 1
