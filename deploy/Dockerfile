@@ -1,7 +1,7 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t tidewise .                               the controller
 #   docker build -f deploy/Dockerfile -t tidewise:ray --target ray .              the nodes of a Ray cluster
-# No image has been built from this file; docs/deploying.md says what was checked.
+# No image has been built from this file; docs/operating.md says what was checked.
 
 FROM python:3.11-slim AS wheel
 WORKDIR /source

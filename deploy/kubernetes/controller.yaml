@@ -1,4 +1,4 @@
-# One controller on SQLite. It has not run on a cluster; docs/deploying.md says what was checked.
+# One controller on SQLite. It has not run on a cluster; docs/operating.md says what was checked.
 #   kubectl create secret generic tidewise --from-literal=token="$(openssl rand -hex 24)"
 apiVersion: v1
 kind: Service

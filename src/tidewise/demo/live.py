@@ -70,10 +70,8 @@ class Stage:
 
     @contextmanager
     def _training(self, data: Path, last_week: int) -> Iterator[subprocess.Popen[bytes]]:
-        service, log = self.replicas[0], self.served.with_name("training.log")
-        harvest = [*surge.TIDEWISE, "harvest", "--protect", str(service.pid), "--agent", service.url, "--grace", "1"]
-        command = [sys.executable, "-m", "tidewise.demo.retraining", str(data), str(last_week), str(self.served)]
-        command = [*harvest, "--", *command] if sys.platform == "linux" else ["nice", *command]
+        command = training_command(self.replicas[0], data, last_week, self.served.resolve(), self.served)
+        log = self.served.with_name("training.log")
         variables = {**os.environ, **self.environment, "TMPDIR": str(self.served.parent)}
         with (
             log.open("w") as notes,
@@ -85,6 +83,12 @@ class Stage:
                     raise ChildProcessError(f"the training job failed:\n{log.read_text()}")
             finally:
                 job.terminate()
+
+
+def training_command(service: Server, data: Path, last_week: int, trained: Path, served: Path) -> list[str]:
+    harvest = [*surge.TIDEWISE, "harvest", "--protect", str(service.pid), "--agent", service.url, "--grace", "1", "--"]
+    job = [sys.executable, "-m", "tidewise.demo.retraining", *map(str, (data, last_week, trained, served))]
+    return [*(harvest if sys.platform == "linux" else ["nice"]), *job]
 
 
 @contextmanager

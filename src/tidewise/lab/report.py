@@ -98,7 +98,7 @@ def log_chart(lines: Mapping[str, Points], x_title: str, y_title: str, **options
 
 
 def figure_text(number: float) -> str:
-    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e10 else f"{number:.4g}"
 
 
 def write_report(path: Path, title: str, summary: str, sections: Sequence[Section]) -> None:
