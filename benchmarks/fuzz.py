@@ -145,7 +145,15 @@ def main():
         variables = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": kernels}
         for name in options.names:
             with tempfile.TemporaryDirectory() as folder:
-                command = [sys.executable, "-m", __spec__.name, name, f"--seconds={options.seconds}", "--inside", folder]
+                command = [
+                    sys.executable,
+                    "-m",
+                    __spec__.name,
+                    name,
+                    f"--seconds={options.seconds}",
+                    "--inside",
+                    folder,
+                ]
                 ended = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace")
             failed |= bool(ended.returncode)
             told = ended.stdout[-1500:] + ended.stderr[-700:] if ended.returncode else ended.stderr.splitlines()[-1]

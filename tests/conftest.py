@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from tidewise.cli import main
 
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("quick", max_examples=200, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -73,7 +73,10 @@ def test_a_stored_controller_opens_with_its_policies_tokens_and_history(stored):
         assert [(each["version"], each["policy"]["target_ms"]) for each in versions] == [(2, 80), (1, 100)]
         assert (versions[0]["author"], versions[0]["reason"]) == ("admin", "Tighter")
         assert api.get("scenarios/feed").json()["policy"]["floor"] == 0.3
-        assert {each["name"]: each["role"] for each in api.get("tokens").json()} == {"admin": "operator", "ci": "viewer"}
+        assert {each["name"]: each["role"] for each in api.get("tokens").json()} == {
+            "admin": "operator",
+            "ci": "viewer",
+        }
         points = api.get("modules/ranker/history?seconds=60&end=1800000030").json()["points"]
         assert len(points) >= 3 and all(30 < each["rate"] < 90 for each in points[1:])
     (replica,) = rig.add()

@@ -32,3 +32,10 @@ def test_a_missing_extra_is_named(arguments, extra):
     )
     assert ended.returncode == (1 if extra else 0)
     assert not extra or f"pip install 'tidewise[{extra}]'" in ended.stderr
+
+
+@pytest.mark.parametrize("module", ["features.scorer", "serve.pipeline"])
+def test_onnx_runtime_is_told_to_send_nothing_before_it_loads(module):
+    watch = "lambda event, what: event == 'import' and what[0] == 'onnxruntime' and print(os.getenv(name))"
+    code = f"import os, sys; name = 'ORT_DISABLE_TELEMETRY'; del os.environ[name]; sys.addaudithook({watch})"
+    assert python(f"{code}; import tidewise.{module}").stdout.split()[0] == "1"

@@ -11,8 +11,9 @@ from tidewise.allocate.curves import Evidence
 from tidewise.allocate.problem import Floats, Ints
 from tidewise.contracts.curves import MAX_GROUPS, Feature, label
 from tidewise.tables.cells import numbers
+from tidewise.tables.layout import MAX_ROWS
 from tidewise.tables.plan_log import ordered_tiers, refuse_repeats
-from tidewise.tables.table import MAX_ROWS, Coded, Table, open_table
+from tidewise.tables.table import Coded, Table, open_table
 
 IDENTITY = {"id": ("request", "request_id", "request id")}
 VALUE = {"value": ("revenue", "outcome")}

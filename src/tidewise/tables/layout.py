@@ -16,6 +16,7 @@ from tidewise._errors import InputError
 
 HEAD_LINES = 100
 MAX_LINE = 2_000_000  # characters; DuckDB's own limit
+MAX_ROWS = 100_000_000
 MAX_COLUMNS = 16_384  # a spreadsheet's
 SEPARATORS = ",;\t|"
 
@@ -92,16 +93,22 @@ def _keys(path: Path, number: int, line: str) -> list[str]:
 
 def copy_rows(path: Path, layout: Layout, copy: Path) -> None:
     """Write what stands under a CSV file's header with one kind of line end, as DuckDB needs it."""
-    quoted = False
+    quoted, lines = False, 0
     with open_text(path) as file, copy.open("w", encoding="utf-8", newline="") as rows:
         for _ in range(layout.header_line):
             file.readline()
         while text := file.read(2**20):
             quoted = quoted or '"' in text
+            if (lines := lines + text.count("\n")) > MAX_ROWS:  # a small gzipped file could fill the disk
+                raise too_many_rows(path)
             rows.write(text)
     if quoted:  # DuckDB drops, without a word, all that follows a quote which is never closed
         with open_text(path) as file:
             deque(_record_lines(path, file, layout), maxlen=0)
+
+
+def too_many_rows(path: Path) -> InputError:
+    return InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit; use a sample")
 
 
 def line_of(path: Path, layout: Layout, row: int) -> int:

@@ -10,7 +10,8 @@ from tidewise.allocate.problem import Floats, Ints
 from tidewise.contracts.curves import tier_key
 from tidewise.contracts.stored import replacing
 from tidewise.tables.cells import numbers
-from tidewise.tables.table import MAX_ROWS, Coded, Table, database, open_table
+from tidewise.tables.layout import MAX_ROWS
+from tidewise.tables.table import Coded, Table, database, open_table
 
 MAX_TIERS = 256
 

@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 from tidewise._errors import InputError
 from tidewise.allocate.problem import Ints
 from tidewise.contracts.curves import label
-from tidewise.tables.layout import Layout, Wanted, copy_rows, line_of, locate, text_layout
+from tidewise.tables.layout import MAX_ROWS, Layout, Wanted, copy_rows, line_of, locate, text_layout, too_many_rows
 
-MAX_ROWS = 100_000_000
 BLANKS = "' \t\u00a0'"  # as SQL
 BEYOND = [f"beyond{place}" for place in range(4)]  # room to catch cells that the header has no name for
 
@@ -69,6 +68,11 @@ class Table:
         if parquet:
             described = connection.execute("describe from read_parquet(?, hive_partitioning = false)", [pattern])
             self.layout = Layout("parquet", [row[0] for row in described.fetchall()])
+            if (
+                connection.execute("select num_rows from parquet_file_metadata(?)", [pattern]).fetchall()[0][0]
+                > MAX_ROWS
+            ):
+                raise too_many_rows(path)
         else:
             self.layout = text_layout(path, wanted)
         names = self.layout.names
@@ -84,7 +88,7 @@ class Table:
         self._load(pattern)
         self.rows: int = self.scalar("select count(*) from t")
         if self.rows > MAX_ROWS:
-            raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit; use a sample")
+            raise too_many_rows(path)
         if not self.rows:
             raise InputError(f"{path} has no rows under its header")
         if self.layout.kind == "csv":

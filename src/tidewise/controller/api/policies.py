@@ -6,11 +6,12 @@ from fastapi import APIRouter, Depends, Query, Response
 from pydantic import BaseModel, ValidationError
 
 from tidewise._errors import InputError
+from tidewise.contracts.documents import from_toml
 from tidewise.contracts.policy import KINDS, PATHS, Change, Kind, Pin, diff, explain
 from tidewise.controller.api.parameters import LAST_VERSION, IfMatch, Leader, Named, Signed
 from tidewise.controller.controller import Controller
 from tidewise.controller.policies import EVERYTHING
-from tidewise.controller.policy_file import from_toml, to_toml
+from tidewise.controller.policy_file import to_toml
 from tidewise.controller.refusal import RefusalError
 from tidewise.controller.review import review, review_floors
 from tidewise.controller.rollout import Pace, Progress

@@ -1,6 +1,5 @@
 """The TOML file that describes what to simulate."""
 
-import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -8,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from tidewise._errors import InputError
+from tidewise.contracts.documents import read_toml
 from tidewise.contracts.scenario import (
     MAX_MODULES,
     MAX_SCENARIOS,
@@ -20,7 +20,6 @@ from tidewise.contracts.scenario import (
     explain,
 )
 
-MAX_BYTES = 4 * 2**20
 MAX_REPLICAS = 10_000  # simulated ones, in all
 MAX_VISITS = 1000  # of one request, to modules
 
@@ -151,14 +150,6 @@ def visits(scenario: Scenario) -> int:
 
 def read_topology(path: Path) -> Topology:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
-        return Topology.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not in UTF-8, as TOML must be; save it so") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
+        return Topology.model_validate(read_toml(path))
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)}") from error
