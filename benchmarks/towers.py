@@ -85,7 +85,7 @@ def on_the_table(job, start, ahead):
     if ahead:
         trainer.learn(steps)
     for step in steps:
-        trainer._learn(step.batch, None)
+        trainer._learn(step, None)
     return time.perf_counter() - begun
 
 

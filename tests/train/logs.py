@@ -1,6 +1,7 @@
 """Small logs with planted answers."""
 
 import csv
+import time
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -42,3 +43,11 @@ def predicted(tidewise, model, data, *flags):
 
 def auc_of(rows, scores, positive="1"):
     return roc_auc_score([row["click"] == positive for row in rows], scores)
+
+
+def until(condition, seconds=240):
+    end_s = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < end_s
+        time.sleep(0.02)
+    return found

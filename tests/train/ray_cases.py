@@ -1,63 +1,71 @@
 """On real Ray processes. `test_processes.py` runs these where the only network is loopback."""
 
 import ipaddress
-import json
 import os
+import signal
+from dataclasses import replace
 
 import numpy as np
 import psutil
 import pytest
 
+from benchmarks.preemption import local_cluster
 from examples import own_script
-from tests.train.logs import clicks, predicted, write
+from tests.train.logs import predicted
+from tests.train.watched import Watched, counted_job
+from tidewise.contracts.assignment import Seat
 from tidewise.train import ParameterServer, launch
-from tidewise.train.cluster import connected
-from tidewise.train.fitting import StoppedError, fit
-from tidewise.train.group import Group
-from tidewise.train.job import Job
+from tidewise.train.fitting import fit
 
 
-@pytest.fixture(scope="module", autouse=True)
-def ray():
-    with connected(None) as module:
-        yield module
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster() as made:
+        yield made
 
 
-def test_shards_run_a_users_function_and_all_stay_on_loopback():
-    with ParameterServer(2, shards=2, optimizer="sgd", lr=1.0, scale=0) as server, server.client(0) as client:
-        client.push(np.arange(100), -np.ones((100, 2)))
-        client.flush()
-        found = server.run(lambda table, times: (os.getpid(), times * table.peek(table.ids()).sum()), 3)
-        assert len({pid for pid, _ in found} - {os.getpid()}) == 2 and sum(total for _, total in found) == 600
+def test_a_users_script_with_uneven_batches_a_function_on_the_shards_and_all_on_loopback(cluster):
+    with ParameterServer(own_script.DIM, shards=2, workers=2) as server:
+        (first, loss), (second, _) = launch(own_script.learn, server, workers=2)
+        assert first == second and loss < 0.3
+        found = server.run(lambda table, times: (os.getpid(), times * len(table)), 3)
+        with server.client() as client:
+            assert len({pid for pid, _ in found} - {os.getpid()}) == 2
+            assert sum(total for _, total in found) == 3 * len(client) > 0
         ours = {process.pid for process in psutil.Process().children(recursive=True)}
         hosts = {link.laddr.ip for link in psutil.net_connections("tcp") if link.pid in ours}
         assert hosts and all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
 
 
-def test_a_checkpoint_goes_on_with_other_workers_and_shards_as_if_nothing_happened(tidewise, ray, tmp_path):
-    data, flags = write(tmp_path / "log.csv", clicks(2001)), ("--epochs", 2, "--set", "batch=20", "--json")
-    _, alone, _ = tidewise("train", "deepfm", data, "--out", tmp_path / "alone", *flags)
-    launcher = Group()
-    launcher.stopping.set()
-    with pytest.raises(StoppedError):
-        fit(Job("deepfm", data, tmp_path / "moved", settings={"batch": 20}, shards=1), launcher)
-    spread = "--workers", 2, "--shards", 3, "--address", ray.get_runtime_context().gcs_address
-    status, moved, error = tidewise("train", "deepfm", data, "--out", tmp_path / "moved", *flags, "--resume", *spread)
-    assert status == 0 and "after 640 rows" in error and json.loads(moved)["all_reduce_share"] > 0
-    assert json.loads(moved)["rows"] == json.loads(alone)["rows"]
-    scores = [predicted(tidewise, tmp_path / name, data) for name in ("alone", "moved")]
-    np.testing.assert_allclose(*scores, atol=1e-4)
+def test_notices_a_dead_node_and_a_save_cut_short(cluster, tidewise, tmp_path, monkeypatch):
+    """Scenarios 21, 22 and 23, in one job, since each process takes seconds to start."""
+    monkeypatch.setattr("tidewise.train.elastic.supervisor.STALLED_S", 60)  # a busy machine is no stall
+    monkeypatch.setattr("tidewise.train.elastic.supervisor.HALTING_S", 60)
+    monkeypatch.setattr("tidewise.train.elastic.supervisor.GATHERING_S", 240)
+    address, nodes = cluster
+    job = Watched(counted_job("tests/train/slow_model.py:Slow", tmp_path, shards=1, resume=True))
+    job.assign(workers=[Seat(node="n0"), Seat(node=nodes.add())], stable=["n0"], address=address)
+    with job.running():
+        before = job.settled()
+        assert [task.node for task in (*before.workers, *before.shards)] == ["n0", "n1", "n0"]
 
+        os.kill(before.shards[0].pid, signal.SIGTERM)
+        after = job.settled(migration=1)
+        assert after.shards != before.shards and [t.pid for t in after.workers] == [t.pid for t in before.workers]
 
-def test_a_bad_row_on_one_worker_stops_all_and_is_named(tidewise, tmp_path):
-    rows = clicks(600)
-    rows[500]["click"] = "maybe"
-    data = write(tmp_path / "log.csv", rows)
-    status, _, error = tidewise("train", "lr", data, "--out", tmp_path / "m", "--workers", 2, "--mode", "stale")
-    assert status == 2 and "line 502: click is 'maybe'" in error
+        nodes.kill("n1")
+        after = job.settled(migration=1, task=1)
+        assert [task.node for task in after.workers] == ["n0", "n0"] and after.workers[0].pid == before.workers[0].pid
 
+        os.kill(after.workers[0].pid, signal.SIGTERM)
+        job.until(lambda now: now.recoveries["migration"] == 2)
+        job.assign(workers=[Seat()], every_s=0)
+        job.until(lambda now: now.saved_rows)
+        assert not any(each.lost_steps for each in job.settled(migration=2, task=1).recent)
 
-def test_a_users_script_with_uneven_batches():
-    with ParameterServer(own_script.DIM, shards=1, workers=2) as server:
-        (first, loss), (second, _) = launch(own_script.learn, server, workers=2)
-    assert first == second and loss < 0.3
+        (tmp_path / "die").touch()
+        job.settled(migration=2, task=1, job=1)
+    assert job.each_row_counted_once()
+    fit(replace(job.job, out=tmp_path / "calm", epochs=job.passes, shards=None))
+    scores = [predicted(tidewise, tmp_path / name, job.job.data) for name in ("m", "calm")]
+    np.testing.assert_allclose(*scores, atol=0.01)

@@ -52,19 +52,19 @@ def stop_early(job):
     launcher.stopping.set()
     with pytest.raises(StoppedError):
         fit(job, launcher)
+    return Checkpoint.load(checkpoints(job.out)[-1]).course.rows
 
 
 def test_a_run_that_is_stopped_and_damaged_ends_as_an_undisturbed_one(tidewise, tmp_path):
     data, out, flags = write(tmp_path / "log.csv", clicks()), tmp_path / "m", ("--epochs", 2, "--threads", 1)
     tidewise("train", "deepfm", data, "--out", tmp_path / "whole", *flags)
-    for _ in range(2):
-        stop_early(Job("deepfm", data, out, resume=True, threads=1))
+    rows, _ = (stop_early(Job("deepfm", data, out, resume=True, threads=1)) for _ in range(2))
     (checkpoints(out)[-1] / "table-0.safetensors").write_bytes(b"cut")
     (out / "checkpoints" / ".draft").mkdir()
     (out / "checkpoints" / ".draft" / "table-1.safetensors").write_bytes(b"cut short")
     assert "another dim" in tidewise("train", "deepfm", data, "--out", out, "--resume", "--set", "dim=3")[2]
     status, _, error = tidewise("train", "deepfm", data, "--out", out, *flags, "--resume")
-    assert status == 0 and "Skipping a checkpoint" in error and "after 1,024 rows" in error
+    assert status == 0 and "Skipping a checkpoint" in error and f"after {rows} rows" in error
     assert (predicted(tidewise, out, data) == predicted(tidewise, tmp_path / "whole", data)).all()
 
 

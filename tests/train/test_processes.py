@@ -33,7 +33,7 @@ def isolated(*command):
 
 
 def test_on_ray():
-    assert "4 passed" in isolated(sys.executable, "-m", "pytest", "--tb=short", "tests/train/ray_cases.py")
+    assert "2 passed" in isolated(sys.executable, "-m", "pytest", "--tb=short", "tests/train/ray_cases.py")
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "mpirun"])

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -91,19 +92,29 @@ def checkpoints(out: Path) -> list[Path]:
     return sorted(folder for folder in (out / FOLDER).glob("[0-9]" * 8) if folder.is_dir())
 
 
+def numbered(out: Path, number: int) -> Path:
+    return out / FOLDER / f"{number:08d}"
+
+
 def next_folder(out: Path) -> Path:
-    return out / FOLDER / f"{max((int(folder.name) for folder in checkpoints(out)), default=0) + 1:08d}"
+    return numbered(out, max((int(folder.name) for folder in checkpoints(out)), default=0) + 1)
 
 
-def new_draft(out: Path) -> Path:
-    """Empty, even if a save was cut short."""
-    draft = out / FOLDER / DRAFT
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
+def new_draft(out: Path, generation: int = 0) -> Path:
+    """Empty, even if a save was cut short. A worker of an earlier generation, were it to wake, cannot touch it."""
+    drop_drafts(out, generation)
+    (draft := out / FOLDER / f"{DRAFT}-{generation:08d}").mkdir(parents=True)
     return draft
 
 
-def prune(out: Path, kept: Collection[str | None]) -> None:
-    for folder in checkpoints(out):
-        if folder.name not in kept:
-            shutil.rmtree(folder)
+def drop_drafts(out: Path, up_to: int = 10**8 - 1) -> None:
+    for draft in sorted((out / FOLDER).glob(f"{DRAFT}*")):
+        if draft.name <= f"{DRAFT}-{up_to:08d}":
+            with suppress(OSError):  # renamed first, so that nobody commits what is left of it
+                shutil.rmtree(draft.rename(out / FOLDER / DRAFT))
+
+
+def prune(newest: Path, kept: Collection[str | None]) -> None:
+    for folder in checkpoints(newest.parents[1]):
+        if folder < newest and folder.name not in kept:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -17,9 +17,9 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import table_files
 from tidewise.features import index
-from tidewise.train.shard import OBSERVER
+from tidewise.train.clocks import OBSERVER
 from tidewise.train.table import as_keys, merged
-from tidewise.train.wire import Op, receive, send
+from tidewise.train.wire import HaltedError, Op, receive, send
 
 CONNECT_S = 30.0
 CACHED_PULLS = 8
@@ -33,6 +33,7 @@ class Contact(NamedTuple):
     dim: int
     workers: int
     staleness: int | None
+    generation: int = 0  # a shard answers only the latest
 
 
 class Cached(NamedTuple):
@@ -58,7 +59,8 @@ class Client:
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             link.settimeout(None)
-        self._ask(Op.HELLO, OBSERVER if worker is None else worker, [contact.secret.encode()] * len(self._links))
+        hello = f"{contact.secret} {contact.generation}".encode()
+        self._ask(Op.HELLO, OBSERVER if worker is None else worker, [hello] * len(self._links))
 
     def __enter__(self) -> Self:
         return self
@@ -161,12 +163,15 @@ class Client:
         return sum(int(body.tobytes()) for _, body in replies)
 
     def _ask(self, op: Op, number: int, bodies: Sequence[Array | bytes]) -> list[tuple[int, Array]]:
-        for link, body in zip(self._links, bodies, strict=True):
+        links = self._links[: len(bodies)]
+        for link, body in zip(links, bodies, strict=True):
             send(link, op, number, body)
-        replies = [receive(link) for link in self._links]
+        replies = [receive(link) for link in links]
         for answer, _, why in replies:
             if answer == Op.REFUSED:
                 raise InputError(why.tobytes().decode())
+            if answer == Op.HALTED:
+                raise HaltedError
         return [reply[1:] for reply in replies]
 
     def _settle(self) -> None:

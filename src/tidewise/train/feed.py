@@ -4,6 +4,7 @@ Every worker finds the same blocks, shuffles them alike and cuts the same steps.
 each step. So the steps do not depend on the number of workers, and one position holds for all of them.
 """
 
+import math
 import queue
 import threading
 import time
@@ -40,6 +41,7 @@ class Step(NamedTuple):
     batch: Batch
     position: Position  # after it
     done: float  # of this pass
+    rows: int  # of all workers
 
 
 class Feed:
@@ -69,9 +71,10 @@ class Feed:
             position = Position(epoch=position.epoch).model_copy(update={"marks": {**position.marks, name: block.end}})
             start = (block.done * block.start.rows / max(block.end.rows, 1)) if done is None else done
             for batch in self.batches(block, rows[taken:], taught=True):
-                taken = min(taken + self._batch, len(rows))
+                count = min(self._batch, len(rows) - taken)
+                taken += count
                 at = inside.model_copy(update={"taken": taken}) if taken < len(rows) else position
-                yield Step(batch, at, start + (block.done - start) * taken / len(rows))
+                yield Step(batch, at, start + (block.done - start) * taken / len(rows), count)
             done = block.done
 
     def validation(self, log: Log, everything: bool) -> list[Batch]:
@@ -94,9 +97,11 @@ class Feed:
         return (index.shard_of(ordinals, 2**20) < self._holdout * 2**20) & (ordinals < HELD_FROM_ROWS)
 
     def batches(self, block: Block, rows: Array, taught: bool = False) -> Iterator[Batch]:
-        rank, size = self._group.rank, self._group.size
-        shares = [rows[start : start + self._batch][rank::size] for start in range(0, len(rows), self._batch)]
-        together = max(PARSED_CELLS * size // (self._batch * len(self.columns)), 1)
+        rank, bounds = self._group.rank, np.cumsum([0, *self._group.shares])
+        low, high = bounds[rank : rank + 2] / bounds[-1]
+        steps = (rows[start : start + self._batch] for start in range(0, len(rows), self._batch))
+        shares = [step[math.ceil(low * len(step)) : math.ceil(high * len(step))] for step in steps]
+        together = max(int(PARSED_CELLS / (high - low) / self._batch / len(self.columns)), 1)
         for first in range(0, len(shares), together):
             own = np.concatenate(shares[first : first + together])
             parsed = self._parser(block, own)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import read_arrays
-from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint
+from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, drop_drafts
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.stored import replacing
 from tidewise.features.scorer import Scorer
@@ -24,9 +24,9 @@ from tidewise.train.following import POLL_S, follow
 from tidewise.train.group import Group, launched, launcher_group, master_address, own_address
 from tidewise.train.inference import OneClassError
 from tidewise.train.job import SPEC, Job, Start, afresh, resumed
-from tidewise.train.launching import on_ray
 from tidewise.train.models import MODELS, learner_of, recipe_of, settings_of
 from tidewise.train.quality import Quality, ranking_quality, retrieval_quality
+from tidewise.train.scheduler import Scheduler
 from tidewise.train.server import ParameterServer, staleness_of
 from tidewise.train.shard import Shard
 from tidewise.train.store import LocalStore, Store
@@ -54,6 +54,12 @@ def fit(job: Job, launcher: Group | None = None) -> Outcome | None:
     There is no outcome from following, from zero epochs, or for a `torchrun` process other than the first.
     """
     launcher = launcher or Group()
+    scheduler = Scheduler(job, launcher)
+    with scheduler.listening():
+        return _fit(scheduler.job, launcher, scheduler)
+
+
+def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
     job.check()
     staleness_of(job.mode, job.staleness)
     first = not (launched() or [0])[0]
@@ -68,22 +74,27 @@ def fit(job: Job, launcher: Group | None = None) -> Outcome | None:
     with ExitStack() as stack:
         if first:
             stack.enter_context(_sole_writer(job.out))
+            drop_drafts(job.out)
             if not (job.spec and job.spec.resolve() == (job.out / SPEC).resolve()):
                 with replacing(job.out / SPEC) as draft:
                     draft.write_text(start.checkpoint.spec.text(), encoding="utf-8")
         if job.epochs == 0:
             return None
         if launched():
+            scheduler.tell(state="training")
             last = _under_a_launcher(job, start, launcher)
-        elif job.workers > 1 or (job.address and not job.follow):
-            server = stack.enter_context(_server(job, start))
-            arguments, threads = (_absolute(job), start, server.contact), job.threads_each(job.workers)
-            last = on_ray(_work, arguments, job.workers, threads, job.address, launcher)[0]
+        elif not job.follow and (job.workers > 1 or job.address or job.shards or scheduler.seated):
+            from tidewise.train.elastic.supervisor import supervise
+
+            whole = _absolute(job)
+            start = start._replace(folder=start.folder and whole.out / FOLDER / start.folder.name)
+            last = supervise(whole, start, launcher, scheduler)
         else:
             store: Store = LocalStore(settings_of(start.checkpoint.settings).table())
             if job.shards or job.address:
                 store = stack.enter_context(stack.enter_context(_server(job, start)).client(0))
             trainer = Trainer(job, start, launcher, store)
+            scheduler.tell(state="training")
             if job.follow:
                 log.columns, log.partly = trainer.feed.columns, False
                 return follow(job, trainer, log, store, launcher)  # type: ignore[func-returns-value]
@@ -92,15 +103,6 @@ def fit(job: Job, launcher: Group | None = None) -> Outcome | None:
         if last is None:
             raise StoppedError(f"stopped at a checkpoint in {job.out}; go on with --resume")
         return _conclude(job, last) if first else None
-
-
-def _work(group: Group, job: Job, start: Start, contact: Contact) -> Path | None:
-    """A worker that fails stays connected, so that no other goes on without it."""
-    client = Client(contact, group.rank)
-    start = start._replace(folder=start.folder and job.out / FOLDER / start.folder.name)  # by the job's full path
-    last = Trainer(job, start, group, client).run()
-    client.close()
-    return last
 
 
 def _under_a_launcher(job: Job, start: Start, launcher: Group) -> Path | None:
@@ -115,7 +117,9 @@ def _under_a_launcher(job: Job, start: Start, launcher: Group) -> Path | None:
         secret = group.gather(secrets.token_hex(16))[0]
         with closing(Shard(settings.table(), group.rank, group.size, group.size, staleness, secret)) as shard:
             addresses = group.gather(shard.listen(own_address(master_address())))
-            last = _work(group, job, start, Contact(addresses, secret, settings.dim, group.size, staleness))
+            client = Client(Contact(addresses, secret, settings.dim, group.size, staleness), group.rank)
+            last = Trainer(job, start, group, client).run()
+            client.close()  # one that fails stays connected, so that no other goes on without it
             group.barrier()
     return last
 
@@ -123,8 +127,7 @@ def _under_a_launcher(job: Job, start: Start, launcher: Group) -> Path | None:
 def _server(job: Job, start: Start) -> ParameterServer:
     return ParameterServer(
         **settings_of(start.checkpoint.settings).table(),
-        shards=job.shards or job.workers,
-        workers=job.workers,
+        shards=job.shards or 1,
         mode=job.mode,
         staleness=job.staleness,
         address=job.address,

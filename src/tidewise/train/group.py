@@ -33,6 +33,11 @@ class Group:
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
         self.rank, self.size, self.reducing_s = rank, size, 0.0
+        self.generation, self.shares = 0, [1.0] * size
+        self.every_s: float | None = None
+        """Between checkpoints, if the launcher has changed that."""
+        self.saving = threading.Event()
+        """Set when the launcher asks for a checkpoint."""
         self.stopping = threading.Event()
         """Set when the launcher asks for an orderly stop."""
         self.note: Callable[[Any], None] = lambda _: None
@@ -134,7 +139,9 @@ def launcher_group() -> Iterator[Group]:
     distributed.destroy_process_group()
 
 
-def join(rank: int, size: int, host: str, port: int, listener: socket.socket | None) -> None:
+def join(
+    rank: int, size: int, host: str, port: int, listener: socket.socket | None, within: timedelta = TIMEOUT
+) -> None:
     """Start PyTorch's default process group. Left to open its own `listener`, it would take every interface."""
     import torch
     from torch import distributed
@@ -142,6 +149,8 @@ def join(rank: int, size: int, host: str, port: int, listener: socket.socket | N
     if ipaddress.ip_address(socket.gethostbyname(host)).is_loopback:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     descriptor = listener.detach() if listener else None
-    store = distributed.TCPStore(host, port, size, bool(listener), TIMEOUT, master_listen_fd=descriptor)  # type: ignore[attr-defined, unused-ignore]
+    store = distributed.TCPStore(host, port, size, bool(listener), within, master_listen_fd=descriptor)  # type: ignore[attr-defined, unused-ignore]
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=within)
+    if within != TIMEOUT:
+        distributed.distributed_c10d._set_pg_timeout(TIMEOUT)

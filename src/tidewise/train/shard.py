@@ -1,10 +1,9 @@
-"""One shard of the parameter server: a table behind a socket, and the clocks that keep workers in step."""
+"""One shard of the parameter server: a table behind a socket."""
 
 import hmac
 import json
 import socket
 import threading
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,67 +12,11 @@ from typing import Any
 import numpy as np
 
 from tidewise.contracts.arrays import Array
+from tidewise.train.clocks import Clocks
 from tidewise.train.store import LocalStore
 from tidewise.train.wire import Op, receive, send
 
-OBSERVER = -1
 HELLO_S, HELLO_BYTES = 10.0, 256
-
-
-class Clocks:
-    """A worker's clock counts its pushes. It may run `staleness` steps ahead of the slowest; with None, any number.
-
-    At 0, a step's pushes wait for each other and become one, so the result is that of one worker with all the rows.
-    A worker that leaves holds nobody back.
-    """
-
-    def __init__(self, workers: int, staleness: int | None, apply: Callable[[Array, Array], None]) -> None:
-        self._workers, self._staleness, self._apply = workers, staleness, apply
-        self._clocks, self._floor, self._present = dict.fromkeys(range(workers), 0), 0, set[int]()
-        self._held: dict[int, dict[int, tuple[Array, Array]]] = defaultdict(dict)
-        self._moved = threading.Condition()
-
-    def join(self, worker: int) -> None:
-        with self._moved:
-            if worker != OBSERVER:
-                if not self._moved.wait_for(lambda: worker not in self._present, 1.0):
-                    raise ValueError(f"worker {worker} has a client already; close that one first")
-                self._present.add(worker)
-                self._clocks.setdefault(worker, max([self._floor, *(step + 1 for step in self._held)]))
-
-    def leave(self, worker: int) -> None:
-        with self._moved:
-            self._present.discard(worker)
-            self._clocks.pop(worker, None)
-            self._advance()
-
-    def wait(self, worker: int, early: int = 0) -> int:
-        """Until the table is fresh enough for the worker's step. Returns how far the slowest worker is behind it."""
-        with self._moved:
-            if worker == OBSERVER or self._staleness is None:
-                return 0
-            needed = self._clocks[worker] + early - self._staleness
-            self._moved.wait_for(lambda: self._floor >= needed)
-            return self._clocks[worker] - self._floor
-
-    def push(self, worker: int, keys: Array, gradients: Array) -> None:
-        self.wait(worker)
-        with self._moved:
-            if worker == OBSERVER or self._staleness != 0:
-                self._apply(keys, gradients)
-            else:
-                self._held[self._clocks[worker]][worker] = keys, gradients
-            if worker != OBSERVER:
-                self._clocks[worker] += 1
-                self._advance()
-
-    def _advance(self) -> None:
-        floor = min(self._clocks.values(), default=max([self._floor, *(step + 1 for step in self._held)]))
-        for step in sorted(step for step in self._held if step < floor):
-            pushes = [push for _, push in sorted(self._held.pop(step).items())]  # in one order, for the same sums
-            self._apply(*(np.concatenate(part) for part in zip(*pushes, strict=True)))
-        self._floor = floor
-        self._moved.notify_all()
 
 
 class Shard:
@@ -108,27 +51,34 @@ class Shard:
         with link, suppress(OSError):
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             link.settimeout(HELLO_S)
-            _, worker, secret = receive(link, HELLO_BYTES)
+            _, worker, hello = receive(link, HELLO_BYTES)
+            (secret, _, generation), clocks = hello.tobytes().rpartition(b" "), self._clocks
             link.settimeout(None)
             try:
-                if not hmac.compare_digest(secret.tobytes(), self._secret):
+                if not hmac.compare_digest(secret, self._secret):
                     raise ValueError("this client belongs to another parameter server")
-                self._clocks.join(worker)
+                if int(generation) != clocks.generation:
+                    return
+                clocks.join(worker)
             except ValueError as error:
                 send(link, Op.REFUSED, 0, str(error).encode())
                 return
             try:
                 send(link, Op.DONE)
                 while True:
-                    self._answer(link, worker, *receive(link))
+                    self._answer(link, clocks, worker, *receive(link))
             finally:
-                self._clocks.leave(worker)
+                clocks.leave(worker)
 
-    def _answer(self, link: socket.socket, worker: int, op: int, number: int, body: Array) -> None:
+    def _answer(self, link: socket.socket, clocks: Clocks, worker: int, op: int, number: int, body: Array) -> None:
         if op == Op.PUSH:
             gradients = body[8 * number :].view(np.float32).reshape(number, self._store.dim)
-            return self._clocks.push(worker, body[: 8 * number].view(np.int64), gradients)
-        behind = self._clocks.wait(worker, number)
+            return clocks.push(worker, body[: 8 * number].view(np.int64), gradients)
+        if op == Op.SUM:
+            return send(link, Op.DONE, 0, clocks.sum(worker, body.view(np.float64)))
+        if op == Op.PULL and clocks.halts(worker, number):
+            return send(link, Op.HALTED)
+        behind = clocks.wait(worker, number)
         reply: Array | bytes
         try:
             if failure := self._failure:

@@ -30,7 +30,7 @@ SLOT_BYTES = 16
 EVICTED_SHARE = 16  # one in so many goes at once, since choosing them reads the whole index
 SKETCH_COUNTERS = 2**24
 THREADED_FROM = 16_384  # IDs; under this, waking a thread costs more than it saves
-PIECE = 2**20  # rows copied at a time
+PIECE, COPIED = 2**20, 2**14  # rows moved at a time; the second stay in the cache
 FILE_VERSION = 1
 
 
@@ -131,17 +131,33 @@ class Table:
 
     def save(self, path: str | PathLike[str]) -> None:
         """The rows, the optimizer's state and the ages, as one safetensors file, written whole or not at all."""
-        with self._lock, replacing(Path(path)) as draft:
-            keys, entries = self._listing(ROW_MASK)
-            sources = {"rows": self._rows.array, "state": self._state.array}
-            shapes = {name: ((len(keys), array.shape[1]), array.dtype) for name, array in sources.items()}
+        with self._lock:
+            self.copy_out(path)
+
+    def copy_out(self, path: str | PathLike[str], since: int = 0) -> int:
+        """`save`, while other threads go on, of the rows used `since` an earlier call, which returned that number.
+
+        The copies, loaded in order, equal the table if it was at rest during the last, and has evicted nothing.
+        """
+        with self._lock:
+            (keys, entries), clock = self._listing(ROW_MASK), self._clock
+            shapes = {
+                name: (each.array.shape[1], each.array.dtype)
+                for name, each in (("rows", self._rows), ("state", self._state))
+            }
+        if 0 < since <= clock:  # or the clock has been halved
+            keys, entries = (each[entries >= since << CLOCK_SHIFT] for each in (keys, entries))
+        with replacing(Path(path)) as draft:
             flat = {"keys": (keys.shape, np.int64), "ages": (keys.shape, np.int32), "version": ((), np.int32)}
-            stored = create_arrays(draft, {**shapes, **flat})
+            stored = create_arrays(draft, {**{n: ((len(keys), w), kind) for n, (w, kind) in shapes.items()}, **flat})
             stored["keys"][:], stored["version"][...] = keys, FILE_VERSION
-            for piece in pieces(len(keys)):
-                stored["ages"][piece] = self._clock - (entries[piece] >> CLOCK_SHIFT)
-                for name, array in sources.items():
-                    stored[name][piece] = array.take((entries[piece] & ROW_MASK) - 1, axis=0)
+            for piece in pieces(len(keys), COPIED):
+                places = (entries[piece] & ROW_MASK) - 1
+                with self._lock:
+                    rows, state = self._rows.array.take(places, axis=0), self._state.array.take(places, axis=0)
+                stored["rows"][piece], stored["state"][piece] = rows, state
+                stored["ages"][piece] = clock - (entries[piece] >> CLOCK_SHIFT)
+        return clock
 
     def load(self, path: str | PathLike[str], shard: int = 0, shards: int = 1) -> None:
         """Take in the IDs of a saved table, or those of them that belong to one of `shards` shards."""

@@ -13,13 +13,19 @@ MAX_FRAME_BYTES = 2**31
 
 
 class Op(IntEnum):
-    HELLO = 0  # number: the worker, or -1; body: the secret
+    HELLO = 0  # number: the worker, or -1; body: the secret, then the generation
     PULL = 1  # number: how many steps early; body: keys. The reply's number is how far the slowest worker is behind
     PEEK = 2
     PUSH = 3  # number: how many keys; body: keys, then gradients. No reply
     CALL = 4  # body: JSON
     DONE = 5
     REFUSED = 6  # body: why
+    SUM = 7  # body: float64 numbers. The reply comes once every worker has sent its own, and has the sums
+    HALTED = 8  # the reply to a pull for a step that this generation of workers is not to take
+
+
+class HaltedError(Exception):
+    """Between two steps, the same for every worker."""
 
 
 def send(link: socket.socket, op: Op, number: int = 0, *parts: Array | bytes) -> None:

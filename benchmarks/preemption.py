@@ -1,0 +1,187 @@
+"""Real training on local Ray nodes, under random kills and notices, beside an undisturbed run of the same job."""
+
+import argparse
+import os
+import random
+import signal
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+
+from benchmarks import logs
+from tidewise.contracts.arrays import read_arrays
+from tidewise.contracts.assignment import FOLDER_VARIABLE, NODE_LABEL, Assignment, Seat, Standing
+from tidewise.contracts.checkpoint import checkpoints, table_files
+from tidewise.contracts.spec import Feature, Label, Spec
+from tidewise.train.cluster import OBJECT_STORE_BYTES, private_environment
+from tidewise.train.fitting import fit
+from tidewise.train.job import Job
+
+UPSETS = {
+    "worker killed": 5,
+    "worker gets SIGTERM": 4,
+    "shard killed": 3,
+    "shard gets SIGTERM": 3,
+    "both workers killed": 1,
+    "node killed": 1,
+    "node under notice": 3,
+}
+NOTICE_S = 10
+LEAN = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
+
+
+class Nodes:
+    """Ray nodes on this machine, known by their labels."""
+
+    def __init__(self, cluster):
+        self._cluster, self._nodes, self._names = cluster, {}, (f"n{number}" for number in count())
+
+    def add(self):
+        name = next(self._names)
+        self._nodes[name] = self._cluster.add_node(
+            num_cpus=4, labels={NODE_LABEL: name}, object_store_memory=OBJECT_STORE_BYTES, **LEAN
+        )
+        return name
+
+    def kill(self, name):
+        self._cluster.remove_node(self._nodes.pop(name), allow_graceful=False)
+
+
+@contextmanager
+def local_cluster():
+    with private_environment():
+        import ray
+        from ray.cluster_utils import Cluster
+
+        cluster = Cluster()
+        try:
+            nodes = Nodes(cluster)
+            nodes.add()
+            ray.init(cluster.address, logging_level="ERROR", log_to_driver=False)
+            yield cluster.address, nodes
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+
+
+def learned_counts(out):
+    """Adam counts each ID's own steps, so an ID that only one row has tells how often that row was learned."""
+    tables = [read_arrays(file) for file in table_files(checkpoints(out)[-1])]
+    return {key: steps for table in tables for key, steps in zip(table["keys"], table["state"][:, -1], strict=True)}
+
+
+class Storm:
+    """Upsets one job after another, each time once it has recovered from the last upset."""
+
+    def __init__(self, nodes, folder, upsets, seed):
+        self._nodes, self._folder, self._random = nodes, folder, random.Random(seed)
+        self._volatile, self._serial = [nodes.add(), nodes.add()], 0
+        self.left = [kind for kind, weight in UPSETS.items() for _ in range(weight * upsets // 20 + 1)]
+        self._random.shuffle(self.left)
+        del self.left[upsets:]
+        self.restored_s, self.late = defaultdict(list), 0
+        self.assign()
+
+    def assign(self, **more):
+        self._serial += 1
+        seats = [Seat(node=node, threads=1) for node in self._volatile[:2]]
+        Assignment(serial=self._serial, workers=seats, stable=("n0",), **more).write(self._folder)
+
+    def upset(self, running):
+        with suppress(StopIteration):
+            standing = self._settled(running, 0, ())
+            while self.left:
+                kind = self.left[-1]
+                if kind.startswith("node") and len(self._volatile) < 3:
+                    self._volatile.append(self._nodes.add())
+                time.sleep(self._random.uniform(0.2, 1.2))
+                standing = self._settled(running, 0, ())
+                if standing.whole_done > 0.93:
+                    return
+                tasks = standing.shards if kind.startswith("shard") else standing.workers
+                victims = tasks if kind.startswith("both") else [self._random.choice(tasks)]
+                start_s, node = time.monotonic(), victims[0].node
+                if kind == "node killed":
+                    self._nodes.kill(node)
+                if kind.startswith("node"):
+                    self._volatile.remove(node)
+                    self.assign(**{"leaving": (node,)} if "notice" in kind else {})
+                for task in victims if not kind.startswith("node") else ():
+                    os.kill(task.pid, signal.SIGKILL if "killed" in kind else signal.SIGTERM)
+                self.left.pop()
+                self._settled(running, sum(standing.recoveries.values()) + 1, [task.pid for task in victims])
+                self.restored_s[kind].append(time.monotonic() - start_s)
+                self.late += "killed" not in kind and self.restored_s[kind][-1] > NOTICE_S
+                if kind == "node under notice":
+                    self._nodes.kill(node)
+
+    def _settled(self, running, recoveries, gone):
+        """Once every seat is taken and learning."""
+        while not running.done():
+            standing = Standing.read(self._folder)
+            if standing and standing.state == "training" and standing.serial == self._serial:
+                pids = {task.pid for task in (*standing.workers, *standing.shards)} - set(gone)
+                if len(pids) == 4 and sum(standing.recoveries.values()) >= recoveries and standing.rows:
+                    return standing
+            time.sleep(0.05)
+        raise StopIteration
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--upsets", type=int, default=50)
+    parser.add_argument("--rows", type=int, default=400_000)
+    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--model", default="deepfm")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    with TemporaryDirectory() as scratch, local_cluster() as (address, nodes):
+        folder, table = Path(scratch), logs.clicks(options.rows).select(range(18))
+        data = logs.write_csv(table.append_column("row", pa.array(np.arange(len(table)))), folder / "clicks.csv")
+        features = [Feature(name=name, kind="id") for name in (*table.column_names[1:], "row")]
+        spec = Spec(label=Label(column="click", negative="0", positive="1"), features=features)
+        (folder / "spec.json").write_text(spec.text())
+        settings = {"optimizer": "adam", "lr": 0.003, "dim": 8, "batch": 512}
+        job = Job(
+            options.model, data, folder / "calm", spec=folder / "spec.json", epochs=options.epochs, settings=settings
+        )
+        calm, expected = fit(job), learned_counts(job.out)
+        print(f"undisturbed, in one process: AUC {calm.quality.figures['auc']:.5f}", flush=True)
+        os.environ[FOLDER_VARIABLE] = scratch
+        storm, recoveries = Storm(nodes, folder, options.upsets, options.seed), []
+        job = replace(job, out=folder / "upset", address=address, shards=2, every_s=10)
+        while storm.left:
+            with ThreadPoolExecutor(1) as pool:
+                storm.upset(running := pool.submit(fit, job))
+            outcome, counts, standing = running.result(), learned_counts(job.out), Standing.read(folder)
+            wrong = sum(counts.get(key) != steps for key, steps in expected.items()) + len(counts.keys() - expected)
+            recoveries += standing.recent
+            print(
+                f"finished after {standing.recoveries}: AUC {outcome.quality.figures['auc']:.5f}; "
+                f"{wrong} of {len(expected):,} IDs were learned more or less often",
+                flush=True,
+            )
+    for tier in ("migration", "task", "job"):
+        if own := [each for each in recoveries if each.tier == tier]:
+            pauses = [each.pause_s for each in own]
+            print(
+                f"{tier:10}{len(own):3} times, pause median {np.median(pauses):.2f} s, longest {max(pauses):.2f} s; "
+                f"{sum(each.lost_steps for each in own)} steps learned again"
+            )
+    for kind, took_s in sorted(storm.restored_s.items()):
+        print(
+            f"{kind:20}{len(took_s):3} times, at full strength in {np.median(took_s):.1f} s, at most {max(took_s):.1f}"
+        )
+    print(f"{storm.late} notices took longer than {NOTICE_S} s")
+
+
+if __name__ == "__main__":
+    main()
