@@ -17,7 +17,7 @@ from tidewise.train.models import recipe_of, settings_of
 from tidewise.train.scheduler import Scheduler
 
 SILENT_S = 60.0  # a task that has not answered for so long is taken for dead
-SHUNNED_S = 60.0  # after a task's SIGTERM, no other starts on its node while there is a choice
+SHUNNED_S = 60.0  # after a task's SIGTERM or failed start, no other starts on its node while there is a choice
 NODES_S = 1.0  # between looks at the cluster
 POLLS_PER_S = 200  # at most, over all tasks
 LONGEST_TICK_S = 0.5  # a longer one means that the supervisor itself was held up, which is no task's fault
@@ -64,9 +64,12 @@ class Roster:
                 if task.prepared.done():
                     task.result(task.prepared)
             except LostError as error:
-                self._stillborn = 0 if was_ready else self._stillborn + 1
+                self._names, self._stillborn = live_nodes(self._ray), 0 if was_ready else self._stillborn + 1
+                if task.node and not was_ready:  # its node may be dead, which Ray takes many seconds to notice
+                    self._shunned[task.node] = now_s + SHUNNED_S
                 if self._stillborn > MAX_STILLBORN * len(tasks):
                     raise ChildProcessError(f"workers or shards keep dying as they start: {error}") from error
+            self._stillborn *= was_ready or not task.ready
             if task.noticed and not noticed and task.node:
                 self._shunned[task.node] = now_s + SHUNNED_S
             if task.node in self.assignment.gone or task.silent_s > (SILENT_S if task.pid else START_S):
