@@ -114,7 +114,9 @@ def drop_drafts(out: Path, up_to: int = 10**8 - 1) -> None:
                 shutil.rmtree(draft.rename(out / FOLDER / DRAFT))
 
 
-def prune(newest: Path, kept: Collection[str | None]) -> None:
-    for folder in checkpoints(newest.parents[1]):
+def prune(out: Path, kept: Collection[str | None]) -> None:
+    """Nothing newer than what is kept goes, in case the caller is a worker that the job has left behind."""
+    newest = out / FOLDER / max(filter(None, kept))
+    for folder in checkpoints(out):
         if folder < newest and folder.name not in kept:
             shutil.rmtree(folder, ignore_errors=True)

@@ -144,7 +144,7 @@ class Trainer:
             self._store.save(draft)
             write_arrays(draft / stored.DENSE, state)
             self.checkpoint().model_copy(update={"course": saved}).commit(draft, folder)
-            stored.prune(folder, {(self.saved or folder).name, saved.best})
+            stored.prune(out, {folder.name, (self.saved or folder).name, saved.best})
             number = int(folder.name)
         self.saved = stored.numbered(out, int(group.sum(number)[0]))
         self.course, course.best = course, self.saved.name if best else course.best
