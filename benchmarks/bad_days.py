@@ -77,7 +77,11 @@ LIMITS = {  # the file, how it is made, and the command
     "2^40 visits a request": ("calls.toml", deep_chain(40), "simulate {}"),
     "300 modules": ("modules.toml", deep_chain(300), "simulate {}"),
     "a billion replicas": ("replicas.toml", text(CHAIN.replace("replicas = ", "replicas = 100000000")), "simulate {}"),
-    "a policy nested a million deep": ("deep.toml", text("a = " + "[" * 10**6), "policy diff {} --controller http://127.0.0.1:9"),
+    "a policy nested a million deep": (
+        "deep.toml",
+        text("a = " + "[" * 10**6),
+        "policy diff {} --controller http://127.0.0.1:9",
+    ),
     "a log's line of 8 GB": ("long.csv.gz", bomb(b"click,a\n1,a\n0,b\n", b"x", 8000), ON_TRAIN),
     "a log's quote that never closes": ("open.csv.gz", bomb(b'click,a\n1,a\n0,b\n1,"', b"x\n", 8000), ON_TRAIN),
     "a spec of 8 GB": ("huge.json", sparse(2**33), f"train lr {EXAMPLES}/requests.csv --out model --spec {{}}"),

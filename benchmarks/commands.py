@@ -1,6 +1,7 @@
 """Running `tidewise` under a cap on memory and time, and seeing what it leaves behind."""
 
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -39,16 +40,18 @@ def run(line, folder, limit_s, interrupt_s=None):
         command = [sys.executable, "-m", "tidewise", *line.split()]
         process = subprocess.Popen(command, cwd=folder, env=variables, preexec_fn=cap, **options)
         end_s = time.monotonic() + (interrupt_s or limit_s)
+        kilobytes, status_file = 0, Path(f"/proc/{process.pid}/status")  # the peak in `usage` would include ours
         while not (waited := os.wait4(process.pid, os.WNOHANG))[0]:
             if time.monotonic() > end_s:
                 os.killpg(process.pid, signal.SIGINT if interrupt_s else signal.SIGKILL)
                 end_s, interrupt_s = time.monotonic() + PATIENCE_S, None
+            kilobytes = max([kilobytes, *map(int, re.findall(r"VmHWM:\s*(\d+)", status_file.read_text()))])
             time.sleep(0.05)
         process.returncode, usage = os.waitstatus_to_exitcode(waited[1]), waited[2]
         litter = _strays(scratch) + [each.name for each in (*Path(scratch).iterdir(), *folder.rglob(".*draft*"))]
         errors.seek(0)
         status = None if process.returncode == -signal.SIGKILL else process.returncode
-        return Ended(status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, errors.read(), litter)
+        return Ended(status, usage.ru_utime + usage.ru_stime, kilobytes / 1024, errors.read(), litter)
 
 
 def _strays(scratch):

@@ -1,13 +1,17 @@
 import gzip
 import json
+import os
 import re
+import signal
 from pathlib import Path
+from threading import Timer
 
 import duckdb
 import pytest
 
 from tidewise._errors import InputError
 from tidewise.tables.plan_log import read_plan_log
+from tidewise.tables.table import database
 
 CLEAN = Path("examples/requests.csv").read_text()
 HEADER, *ROWS = CLEAN.splitlines()
@@ -106,3 +110,12 @@ def test_a_lone_mark_is_read_by_its_neighbours(tmp_path, rows, value):
 def test_bad_input_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         read(tmp_path, text)
+
+
+def test_ctrl_c_during_a_query_is_ctrl_c(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a background job
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    with pytest.raises(KeyboardInterrupt), database() as connection:
+        Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+        for _ in range(1000):
+            connection.execute("create or replace table t as select hash(range) from range(3000000) order by 1")

@@ -32,8 +32,14 @@ def database() -> Iterator[duckdb.DuckDBPyConnection]:
     with TemporaryDirectory() as spill:
         config: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": spill}
         with duckdb.connect(config=config) as connection:
-            connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'")
-            yield connection
+            try:
+                connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'")
+                yield connection
+            except RuntimeError as error:
+                if str(error) == "Query interrupted":  # what DuckDB makes of Ctrl-C
+                    connection.interrupt()
+                    raise KeyboardInterrupt from None
+                raise
 
 
 @contextmanager
