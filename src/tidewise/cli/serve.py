@@ -19,6 +19,9 @@ def serve(
         str | None, Option(help="The demo's bundle: serve DEPTH,FINE,MODEL to all, with no agent.")
     ] = None,
     float32: Annotated[bool, Option("--float32", help="A trained model: do not use its int8 graph.")] = False,
+    duplicates: Annotated[
+        Path | None, Option(help="The demo's bundle: groups from images duplicates --json. A slate shows one of each.")
+    ] = None,
 ) -> None:
     """Serve a trained model at POST /score, or the demo's recommender at GET /rank?user=ID."""
     with needing("serve"):
@@ -30,15 +33,15 @@ def serve(
             from tidewise.serve.current import Current
             from tidewise.serve.scoring import scoring_service
 
-            if fixed or not target_ms > 0:
-                raise InputError("a trained model takes no --fixed, and needs a --target-ms above 0")
+            if fixed or duplicates or not target_ms > 0:
+                raise InputError("a trained model takes no --fixed or --duplicates, and needs a --target-ms above 0")
             current = Current(bundle, float32, _note)
             app: Any = scoring_service(current, target_ms)
             route = "/score"
         else:
             from tidewise.serve.service import Recommender, fixed_service, parse_tiers, priced_service
 
-            recommender, route = Recommender(bundle, _note), "/rank?user=1"
+            recommender, route = Recommender(bundle, _note, duplicates), "/rank?user=1"
             tiers = parse_tiers(fixed, recommender.model.manifest) if fixed else None
             app = fixed_service(recommender, tiers) if tiers else priced_service(recommender, target_ms)
     config = uvicorn.Config(

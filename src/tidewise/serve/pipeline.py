@@ -5,7 +5,9 @@ from pathlib import Path
 import faiss
 from safetensors.numpy import load_file
 
+from tidewise._errors import InputError
 from tidewise.contracts.bundle import ARRAYS, COARSE, Manifest, Tiers, model_file
+from tidewise.contracts.duplicates import ItemGroups
 from tidewise.features.funnel import Candidates, Funnel, OnnxRanker, best_first
 from tidewise.features.history import History
 
@@ -13,7 +15,7 @@ from tidewise.features.history import History
 class Pipeline:
     """Single-threaded: under load, a core does more for another request than for this one's latency."""
 
-    def __init__(self, folder: Path, earlier: "Pipeline | None" = None) -> None:
+    def __init__(self, folder: Path, earlier: "Pipeline | None" = None, duplicates: ItemGroups | None = None) -> None:
         """Rankers that `earlier` has too are taken from it, since loading one holds up every thread."""
         self.folder = folder = folder.resolve()  # a link may be moved on meanwhile
         self.manifest = Manifest.load(folder)
@@ -27,7 +29,16 @@ class Pipeline:
                 self.models[name] = earlier.models[name]
             else:
                 self.models[name] = OnnxRanker(folder / file)
-        self._item_ids = arrays["item_ids"]
+        self._item_ids, self._duplicates = arrays["item_ids"], duplicates
+        if (
+            duplicates
+            and duplicates.pictures
+            and not earlier
+            and duplicates.of.keys().isdisjoint(self._item_ids.tolist())
+        ):
+            raise InputError(
+                f"no picture in {duplicates.path} is named by an item's ID, such as {self._item_ids[0]}.jpg"
+            )
         self._rows = {user_id: row for row, user_id in enumerate(arrays["user_ids"].tolist())}
 
     def __str__(self) -> str:
@@ -43,8 +54,9 @@ class Pipeline:
 
     def slate(self, user: int, candidates: Candidates, model: str) -> list[int]:
         scores = self.models[model](self.funnel.history.fine(user, *candidates))
-        item_ids: list[int] = self._item_ids[candidates.items[best_first(scores)[: self.manifest.shown]]].tolist()
-        return item_ids
+        shown, order = self.manifest.shown, best_first(scores)
+        item_ids: list[int] = self._item_ids[candidates.items[order if self._duplicates else order[:shown]]].tolist()
+        return self._duplicates.distinct(item_ids, shown) if self._duplicates else item_ids
 
     def rank(self, user_id: int, tiers: Tiers) -> list[int]:
         user = self.row_of(user_id)

@@ -13,6 +13,7 @@ from tidewise.agent.agent import Agent
 from tidewise.agent.asgi import App
 from tidewise.agent.knob import Knob, refit
 from tidewise.contracts.bundle import Manifest, Tiers, curves_file
+from tidewise.contracts.duplicates import ItemGroups
 from tidewise.serve.pipeline import Pipeline
 from tidewise.serve.swapping import Swapping
 
@@ -20,12 +21,13 @@ from tidewise.serve.swapping import Swapping
 class Recommender(Swapping[Pipeline]):
     """A new bundle brings its curves to the `knobs`, so it must have the same tiers."""
 
-    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, say: Callable[[str], None], duplicates: Path | None = None) -> None:
         self.knobs: list[Knob[Any]] = []
+        self._duplicates = ItemGroups(duplicates) if duplicates else None
         super().__init__(folder, say)
 
     def _load(self, earlier: Pipeline | None) -> Pipeline:
-        pipeline = Pipeline(self._folder, earlier)
+        pipeline = Pipeline(self._folder, earlier, self._duplicates)
         manifest = pipeline.manifest
         if earlier and manifest == earlier.manifest:
             return earlier
