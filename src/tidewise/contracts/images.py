@@ -1,0 +1,78 @@
+"""A trained image model: a manifest, and the ONNX graph that it names. Nothing in it is pickled."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import BaseModel, Field, PositiveInt
+
+from tidewise._errors import InputError
+from tidewise.contracts.bundle import MANIFEST, MAX_MANIFEST_BYTES
+from tidewise.contracts.model import File
+from tidewise.contracts.stored import read_json, replacing, sync
+
+PICTURES = "pictures"
+"""The input of every graph: uint8 RGB, of shape (batch, height, width, 3)."""
+MIN_SIDE, MAX_SIDE = 32, 608
+
+
+class _ImageModel(BaseModel, frozen=True):
+    maker: ClassVar[str]
+    format: str
+    version: Literal[1] = 1
+    graph: File
+    side: Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE)]
+    """Of the input that it was trained on, in pixels."""
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / MANIFEST).is_file():
+            raise InputError(f"{folder} is not a model: it has no {MANIFEST}. `{cls.maker}` makes one")
+        return read_json(cls, folder / MANIFEST, MAX_MANIFEST_BYTES)
+
+    @classmethod
+    def claim(cls, folder: Path) -> None:
+        """Before training: the folder can be written, and no other kind of model would be lost."""
+        if (folder / MANIFEST).exists():
+            try:
+                cls.load(folder)
+            except InputError as error:
+                raise InputError(f"{folder} holds something else, which would be lost; name another folder") from error
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write {folder}: {error.strerror}") from error
+
+    @classmethod
+    def publish(cls, folder: Path, graph: bytes, **fields: object) -> Self:
+        """Replacing the manifest swaps the whole model at once."""
+        earlier = None
+        with suppress(InputError):
+            earlier = cls.load(folder).graph
+        with replacing(folder / "graph.onnx") as draft:
+            draft.write_bytes(graph)
+        model = cls.model_validate({"graph": File.adopt(folder / "graph.onnx", "graph"), **fields})
+        with replacing(folder / MANIFEST) as draft:
+            draft.write_text(model.model_dump_json(indent=1), encoding="utf-8")
+            sync(draft)
+        if earlier and earlier.name != model.graph.name:
+            (folder / earlier.name).unlink(missing_ok=True)
+        return model
+
+
+class TextModel(_ImageModel, frozen=True):
+    """The graph gives `boxes` (batch, predictions, 4) in pixels, and `scores` (batch, predictions)."""
+
+    maker = "tidewise images train text"
+    format: Literal["tidewise.text"] = "tidewise.text"
+    threshold: Annotated[float, Field(gt=0, lt=1)]
+
+
+class SearchModel(_ImageModel, frozen=True):
+    """The graph gives `descriptors` (batch, dim), of which any leading part is a descriptor too."""
+
+    maker = "tidewise images train nextvlad"
+    format: Literal["tidewise.search"] = "tidewise.search"
+    pooling: str
+    backbone: str
+    dim: PositiveInt

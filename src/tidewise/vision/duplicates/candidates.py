@@ -1,0 +1,64 @@
+"""Which pairs are worth a look: neighbours by VLAD, with a codebook and a whitening fitted to the folder itself.
+
+What many of its pictures share, such as a template, then counts for little."""
+
+import faiss
+import numpy as np
+
+from tidewise.contracts.arrays import Array
+
+CLUSTERS, DIM = 32, 256
+SAMPLED_PICTURES, SAMPLED_FEATURES = 1500, 20_000
+NEIGHBOURS, AFFORDED_PAIRS = 6, 2000
+"""For each picture and view; and a small folder gets more, up to so many pairs in all."""
+FOCUS = (2.0, 0.22)  # the two views: standard deviations of a window on the middle, as shares of the side
+CHUNK = 256
+
+
+def views_of(features: Array) -> list[Array]:
+    """From int8 (pictures, places, width), unit descriptors (pictures, dim) of the whole and of the middle."""
+    random, (count, places, width) = np.random.default_rng(0), features.shape
+    sample = np.sort(random.permutation(count)[:SAMPLED_PICTURES])
+    means = faiss.Kmeans(width, CLUSTERS, niter=8, seed=0, min_points_per_centroid=1)
+    means.train(features[random.choice(sample, SAMPLED_FEATURES), random.integers(places, size=SAMPLED_FEATURES)] / 127)
+    axis = (np.arange(side := round(places**0.5)) + 0.5) / side - 0.5
+    views, centres = [], np.asarray(means.centroids)
+    for focus in FOCUS:
+        window = np.exp(-np.add.outer(axis**2, axis**2).ravel() / (2 * focus**2)).astype(np.float32)
+        known = np.concatenate([_vlad(features[rows], centres, window) for rows in _chunks(sample)])
+        mean, axes = _half_whitening(known)
+        parts = (_vlad(features[rows], centres, window) for rows in _chunks(np.arange(count)))
+        views.append(np.concatenate([(part - mean) @ axes for part in ([known] if len(known) == count else parts)]))
+        faiss.normalize_L2(views[-1])
+    return views
+
+
+def neighbours(views: list[Array], among: Array) -> set[tuple[int, int]]:
+    """Pairs of the pictures `among`, lower first. The search is exact: beside the backbone's time it is little."""
+    count, pairs = min(max(NEIGHBOURS, AFFORDED_PAIRS // len(among)) + 1, len(among)), set()
+    for view in views:
+        _, found = faiss.knn(view[among], view[among], count, faiss.METRIC_INNER_PRODUCT)
+        ends = np.sort(np.stack([np.repeat(among, count), among[found.ravel()]], 1), 1)
+        pairs |= {(one, other) for one, other in ends.tolist() if one != other}
+    return pairs
+
+
+def _vlad(stored: Array, centres: Array, window: Array) -> Array:
+    features = stored.astype(np.float32) / 127
+    nearest = (features @ centres.T - (centres**2).sum(1) / 2).argmax(2)
+    shares = (nearest[:, None] == np.arange(CLUSTERS)[:, None]) * window
+    sums = shares @ features - shares.sum(2, keepdims=True) * centres
+    vectors: Array = (sums / np.sqrt((sums**2).sum(2, keepdims=True) + 1)).reshape(len(stored), -1)
+    return vectors
+
+
+def _half_whitening(known: Array) -> tuple[Array, Array]:
+    """By the pictures' inner products, since there are fewer pictures than dimensions."""
+    centred = known - known.mean(0)
+    variances, mixes = np.linalg.eigh(centred @ centred.T)
+    variances = variances[-DIM:].clip(1e-3 * variances[-1] + 1e-6)
+    return known.mean(0), centred.T @ (mixes[:, -DIM:] * variances**-0.75)
+
+
+def _chunks(rows: Array) -> list[Array]:
+    return np.split(rows, range(CHUNK, len(rows), CHUNK))

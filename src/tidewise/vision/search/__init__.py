@@ -1,0 +1,1 @@
+"""Same-product search with VLAD, NetVLAD and NeXtVLAD."""

@@ -1,0 +1,1 @@
+"""Finding text with YOLOv3."""
