@@ -1,0 +1,122 @@
+"""The manual's examples, as they stand in it. Those that need many processes are run by their part's own tests."""
+
+import json
+import re
+import shlex
+import shutil
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import numpy as np
+import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+
+from tests.commands import leaves
+from tidewise import Agent
+from tidewise.contracts.spec import Spec
+from tidewise.controller.policy_file import PolicyFile
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+FLAGS = {
+    path: {flag for each in command.params for flag in (*each.opts, *each.secondary_opts) if flag.startswith("--")}
+    for path, command in leaves()
+}
+
+
+def blocks(page, language):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
+    return [code for marked, code in found if marked == language]
+
+
+def commands(page):
+    """The words of each call of `tidewise`."""
+    lines = "".join(blocks(page, "")).replace("\\\n", " ").splitlines()
+    calls = (call for line in lines for call in re.findall(r"(?:^|(?<= ))tidewise ((?:(?! -- ).)+)", line.split("#")[0]))
+    return [shlex.split(re.sub(r"[][]|\.\.\.| [&>|].*", "", call)) for call in calls]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_and_flags_exist(page):
+    for words in commands(page):
+        (path,) = [path for path in FLAGS if tuple(words[: len(path)]) == path]
+        assert {word for word in words if word.startswith("--")} <= FLAGS[path], words
+
+
+def test_every_flag_is_in_the_manual():
+    mentioned = set(re.findall(r"--[a-z][\w-]*", "".join(page.read_text() for page in PAGES.values())))
+    assert not {(*path, flag) for path, flags in FLAGS.items() for flag in flags - mentioned - {"--wait"}}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], file
+
+
+def run(page, place, **names):
+    exec(blocks(page, "python")[place], names)
+    return SimpleNamespace(**names)
+
+
+INDEX = SimpleNamespace(search=lambda query, depth: [query, depth])
+
+
+def test_the_readme_chooses_a_tier():
+    assert run("README", 0, worth=2.0, query="q", index=INDEX, app=FastAPI()).candidates == ["q", 800]
+
+
+def test_the_agents_example_serves():
+    assert TestClient(run("agent", 0, index=INDEX, app=FastAPI()).app).get("/search?query=q&worth=2").json()[0] == "q"
+
+
+def test_the_chains_examples():
+    downstream = Agent("rank", 100).knob("fine", [10, 20])
+    assert run("chains", 0, Agent=Agent, httpx=httpx, api=FastAPI(), fine=downstream, history=[1]).n == 20
+    assert run("chains", 1, Agent=Agent).agent.left_ms == 100
+
+
+def test_the_curves_example_logs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("curves", 0, Agent=Agent, worth=2, segment="new", request_id=7).agent._module.log.flush()
+    assert json.loads(Path("decisions.jsonl").read_text())["id"] == "7"
+
+
+def test_the_solver_and_the_table():
+    assert run("plan", 0).plan.tiers.tolist() == [1, 0]
+    ran = run("tables", 0, ids=np.array([5, -7]), grads=np.ones((2, 16), np.float32))
+    assert (ran.table.pull(ran.ids) < ran.rows).all()
+
+
+def test_files_in_the_manual_are_valid():
+    assert PolicyFile.model_validate(tomllib.loads(blocks("policies", "toml")[0])).modules["ranker"].target_ms == 100
+    assert Spec.model_validate_json(blocks("features", "json")[0]).label.column == "click"
+
+
+@pytest.mark.parametrize(
+    ("page", "places", "written"),
+    [
+        ("plan", [0], "plan.html"),
+        ("capacity", [0], "capacity.html"),
+        ("curves", [1], "curves.json"),
+        ("training", [0, 1], "scores.csv"),
+    ],
+)
+def test_first_commands_run(tidewise, tmp_path, monkeypatch, page, places, written):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy(ROOT / "tests/stored/decisions/decisions.jsonl", tmp_path)
+    shutil.copy(ROOT / "tests/stored/decisions/outcomes.csv", "sales.csv")
+    for name in ("clicks.csv", "new.csv"):
+        Path(name).write_text("click,site\n" + "".join(f"{row % 2},s{row % 6}\n" for row in range(300)))
+    for place in places:
+        status, _, error = tidewise(*commands(page)[place])
+        assert status == 0, error
+    assert Path(written).stat().st_size
