@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from hypothesis import settings
 from tidewise.cli import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+gc.set_threshold(100_000)  # as the command does, for quick imports
 settings.register_profile("quick", max_examples=200, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -1,5 +1,7 @@
 """The `tidewise` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -8,6 +10,8 @@ import typer
 
 from tidewise._errors import InputError
 from tidewise.cli import controller, curves, demo, harvest, plan, policy, predict, replay, serve, simulate, train
+
+LOADING_THRESHOLD = 100_000
 
 app = typer.Typer(
     help="Spend each CPU-millisecond where it earns most.",
@@ -28,6 +32,9 @@ for name in ("fleet", "images", "tune", "graph", "federate", "capacity"):
 
 
 def main() -> None:
+    # Collecting garbage while large libraries load, and once more at the end, is a quarter of a short command's time.
+    gc.set_threshold(LOADING_THRESHOLD)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="tidewise")
     except (InputError, OSError) as error:

@@ -8,6 +8,7 @@ from tidewise._errors import InputError
 from tidewise.cli.terminal import needing, notes, printable
 
 BACKLOG = 4096
+GC_THRESHOLD = 2000  # few enough objects that no collection is felt
 
 
 def serve(
@@ -49,6 +50,7 @@ def serve(
     )
     config.load()
     gc.freeze()  # a full collection of what start-up loaded would take much of a latency target
+    gc.set_threshold(GC_THRESHOLD)
     notes.print(f"Serving http://{host}:{port}{route}")
     uvicorn.Server(config).run()
 

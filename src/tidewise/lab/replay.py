@@ -18,6 +18,7 @@ OTHER_FILES = 100
 MAX_BODY = 2**20  # bytes kept of a reply
 CATCH_UP = 32  # a client that is behind starts this many requests before it reads replies again
 PROGRESS_S = 0.25
+GC_THRESHOLD = 2000
 
 
 def replay(
@@ -36,10 +37,13 @@ def replay(
     connections = allow_descriptors(MAX_CONNECTIONS + OTHER_FILES) - OTHER_FILES
     reserve_descriptors()
     gc.collect()
-    gc.freeze()  # a full collection in the client would read as the service's latency
+    gc.freeze()  # a long collection in the client would read as the service's latency
+    thresholds = gc.get_threshold()
+    gc.set_threshold(min(thresholds[0], GC_THRESHOLD))
     try:
         sent = asyncio.run(_drive(run, url_of, timeout_s, connections, on_reply, on_progress))
     finally:
+        gc.set_threshold(*thresholds)
         gc.unfreeze()
     return Run(*(column[:sent] for column in vars(run).values()))
 

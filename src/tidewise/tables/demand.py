@@ -8,7 +8,7 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.allocate.capacity import Sample, Traffic
 from tidewise.allocate.problem import Floats, Ints
-from tidewise.tables.cells import numbers
+from tidewise.tables.cells import numbers, seconds
 from tidewise.tables.plan_log import MAX_TIERS, read_plan_log
 from tidewise.tables.table import Table, open_table
 from tidewise.tables.trace import Trace
@@ -50,7 +50,7 @@ def _decisions(table: Table) -> Demand:
     requests, weights = table.identities("id"), numbers(table, "weight", signed=False)
     table.refuse(weights == 0, "expected a number above zero", "weight")
     firsts = np.unique(requests, return_index=True)[1]
-    times_s = numbers(table, "time")[firsts]
+    times_s = seconds(table, "time")[firsts]
     order = np.argsort(times_s, kind="stable")
     trace = Trace(times_s[order] - times_s.min(), weights[firsts][order])
     notes = _unserved(table)
