@@ -1,10 +1,12 @@
 import json
+import sys
 
 import lightgbm
 import numpy as np
 import pytest
 
 from tests.train.logs import auc_of, clicks, predicted, write
+from tests.train.test_processes import isolated
 from tests.train.trees import boosted_scores
 from tidewise.contracts.model import INPUT
 from tidewise.features.scorer import session
@@ -86,3 +88,7 @@ def test_a_handful_of_rows_gives_the_base_rate(tidewise, tmp_path):
     data = write(tmp_path / "log.csv", [{"y": number % 4 == 0, "x": number} for number in range(8)])
     assert tidewise("train", "gbdt", data, "--out", tmp_path / "m", "--holdout", 0, *ONE)[0] == 0
     np.testing.assert_allclose(predicted(tidewise, tmp_path / "m", data), 0.25, atol=1e-6)
+
+
+def test_two_ray_workers_match_one():
+    assert "3 passed" in isolated(sys.executable, "-m", "pytest", "--tb=short", "tests/train/ray_models.py")

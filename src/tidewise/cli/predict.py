@@ -10,7 +10,10 @@ def predict(
     model: Annotated[Path, Argument(metavar="DIR", help="A model from tidewise train.")],
     data: Annotated[Path, Argument(help="CSV, Parquet, JSON Lines or libsvm, or a folder of them.")],
     out: Annotated[Path, Option(help="The CSV file to write: a column score, in the input's order.")],
-    tower: Annotated[str | None, Option(help="dssm: write the vectors of the user or the item tower.")] = None,
+    tower: Annotated[
+        str | None, Option(help="dssm and graphs: write the vectors of the user or the item tower.")
+    ] = None,
+    partner: Annotated[Path | None, Option(help="A split model: what the publisher's half predicted.")] = None,
     float32: Annotated[bool, Option("--float32", help="Do not use the model's int8 graph.")] = False,
 ) -> None:
     """Score every row of a log with a trained model."""
@@ -18,13 +21,19 @@ def predict(
         from tidewise.contracts.bundle import MANIFEST
         from tidewise.contracts.model import Bundle
         from tidewise.features.scorer import Scorer
+        from tidewise.serve.partner import Partner
         from tidewise.serve.predicting import predict_log
         from tidewise.tables.log import Log
 
     bundle = Bundle.load(model)
-    keep_inputs(out, *Log(data, ()).files(), model / MANIFEST, *(model / file.name for file in bundle.files()))
+    keep_inputs(out, partner, *Log(data, ()).files(), model / MANIFEST, *(model / file.name for file in bundle.files()))
+    joined = Partner(partner, bundle) if partner else None
     with progress() as bar:
         task = bar.add_task("Scoring", total=1)
         scorer = Scorer(model, bundle, float32)
-        count = predict_log(scorer, data, out, tower, lambda done: bar.update(task, completed=done, refresh=True))
-    notes.print(printable(f"Wrote {count:,} rows to {out}"))
+        count = predict_log(
+            scorer, data, out, tower, lambda done: bar.update(task, completed=done, refresh=True), joined
+        )
+    notes.print(
+        printable(f"Wrote {count:,} rows to {out}" + (f"; {joined.matched:,} are in {partner}" if joined else ""))
+    )

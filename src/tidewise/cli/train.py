@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.progress import Progress
 from typer import Argument, Option
@@ -15,7 +15,10 @@ from typer import Argument, Option
 from tidewise._errors import InputError
 from tidewise.cli.terminal import needing, notes, printable, progress, say, show
 
-MODELS = "lr, svm, fm, deepfm, dcn, dssm, transformer, gbdt"
+if TYPE_CHECKING:
+    from tidewise.train.fitting import Outcome
+
+MODELS = "lr, svm, fm, deepfm, dcn, dssm, transformer, gbdt, pagerank, deepwalk, graphsage"
 REDRAW_S, LINE_S = 0.2, 5.0
 EVERY_PASS_UNTIL = 50  # after that, a line for one pass in so many
 DATA, LEARNING, SCALE = "Data", "Learning", "More than one process"
@@ -31,8 +34,9 @@ def train(
     out: Annotated[Path, Option(help="The folder for the model, its checkpoints and its report.")],
     label: Annotated[str | None, _option(DATA, "The column to predict, unless it is label, click or y.")] = None,
     positive: Annotated[str | None, _option(DATA, "The label to score, unless it is the one that sorts last.")] = None,
-    user: Annotated[str | None, _option(DATA, "dssm: the column of users or queries.")] = None,
-    item: Annotated[str | None, _option(DATA, "dssm: the column of items.")] = None,
+    user: Annotated[str | None, _option(DATA, "dssm and graphs: the column of users, queries or baskets.")] = None,
+    item: Annotated[str | None, _option(DATA, "dssm and graphs: the column of items.")] = None,
+    nodes: Annotated[Path | None, _option(DATA, "Graphs: the nodes, with their features and labels.")] = None,
     spec: Annotated[Path | None, _option(DATA, "The features: an edited copy of a model's spec.json.")] = None,
     validation: Annotated[Path | None, _option(DATA, "Rows to judge by, in place of held-out ones.")] = None,
     holdout: Annotated[float, _option(DATA, "The share of rows held out.", min=0, max=0.5)] = 0.1,
@@ -57,7 +61,6 @@ def train(
 ) -> None:
     """Train a model on a log, and export it for predict and serve."""
     with needing("train"):
-        from tidewise.lab.training_report import figure_grid, figures, write_training_report
         from tidewise.train import dispatch
         from tidewise.train.group import Group
         from tidewise.train.job import SPEC, Job
@@ -70,11 +73,12 @@ def train(
             positive=positive,
             user=user,
             item=item,
+            nodes=nodes,
             spec=spec,
             validation=validation,
             holdout=holdout,
             epochs=epochs,
-            settings=dict(map(_setting, settings or ())) | _mesh(mesh),
+            settings=dict(map(setting, settings or ())) | _mesh(mesh),
             teacher=teacher,
             resume=resume,
             follow=follow,
@@ -87,22 +91,32 @@ def train(
             address=address,
         )
         launcher = Group()
-        with progress() as bar, _stopped_by_signals(launcher.stopping):
+        with progress() as bar, stopped_by_signals(launcher.stopping):
             launcher.note = Status(bar, follow)
             outcome = dispatch.train(job, launcher)
     if epochs == 0:
         say(f"Spec: {out / SPEC}")
     if outcome:
-        write_training_report(out / "report.html", outcome)
-        if as_json:
-            print(json.dumps(figures(outcome)))
-        else:
-            show(figure_grid(figures(outcome)))
-            say(f"Report: {out / 'report.html'}")
-            say(f"Next: tidewise predict {out} DATA --out scores.csv, or tidewise serve {out}")
+        conclude(outcome, out, as_json)
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def conclude(outcome: "Outcome", out: Path, as_json: bool) -> None:
+    from tidewise.contracts.model import GRAPH_MODELS, RESULTS
+    from tidewise.lab.training_report import figure_grid, figures, write_training_report
+
+    write_training_report(out / "report.html", outcome)
+    if as_json:
+        print(json.dumps(figures(outcome)))
+        return
+    show(figure_grid(figures(outcome)))
+    say(f"Report: {out / 'report.html'}")
+    if outcome.bundle.model in GRAPH_MODELS:
+        say(f"Every node's result: {out / RESULTS}")
+    more = " --partner FILE" if outcome.bundle.takes_partner else ""
+    say(f"Next: tidewise predict {out} DATA{more} --out scores.csv, or tidewise serve {out}")
+
+
+def setting(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise InputError(f"--set is {text!r}; expected NAME=VALUE, such as dim=32")
@@ -120,7 +134,7 @@ def _mesh(text: str | None) -> dict[str, Any]:
 
 
 @contextmanager
-def _stopped_by_signals(stopping: Event) -> Iterator[None]:
+def stopped_by_signals(stopping: Event) -> Iterator[None]:
     """The first signal asks for a checkpoint and a stop. A second one does not wait for that."""
 
     def stop(*_: object) -> None:

@@ -19,6 +19,11 @@ from tidewise.contracts.stored import Name, digest, read_json, replacing, sync
 FORMAT = "tidewise.model"
 INPUT, SCORE = "fields", "score"
 """The graph's input (rows, fields, dim) and first output (rows). A two-tower graph also has `user` and `item`."""
+CHANCES = "chances"
+GRAPH_MODELS = ("pagerank", "deepwalk", "graphsage")
+"""Their bundles hold a row for each node."""
+PUBLISHER = "publisher"
+RESULTS = "results.csv"
 
 
 class File(BaseModel, frozen=True):
@@ -47,6 +52,12 @@ class Bundle(BaseModel, frozen=True):
     rows_learned: NonNegativeInt
     graph: File
     int8: File | None = None
+    classes: tuple[str, ...] = ()
+    """A node's labels. The graph then also gives `chances`, one for each."""
+    joined_by: str | None = None
+    """In either half of a split model, the column of the IDs that the parties share."""
+    partner_columns: tuple[str, ...] = ()
+    """What the publisher's half gives as its score, and the advertiser's takes as numbers."""
     embeddings: tuple[File, ...] = Field(min_length=1, max_length=64)
     """The whole table, then increments, oldest first. Each has `slots`, an index, and `rows`."""
 
@@ -55,6 +66,10 @@ class Bundle(BaseModel, frozen=True):
         if not (folder / MANIFEST).is_file():
             raise InputError(f"{folder} is not a bundle: it has no {MANIFEST}. `tidewise train` makes one")
         return read_json(cls, folder / MANIFEST, MAX_SPEC_BYTES)
+
+    @property
+    def takes_partner(self) -> bool:
+        return bool(self.joined_by) and self.model != PUBLISHER
 
     def files(self) -> Iterator[File]:
         return filter(None, (self.graph, self.int8, *self.embeddings))

@@ -2,42 +2,89 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
 from tidewise._errors import InputError
-from tidewise.contracts.model import SCORE
+from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, SCORE
+from tidewise.contracts.spec import Rows, Spec
 from tidewise.contracts.stored import replacing
 from tidewise.features.scorer import Scorer
+from tidewise.serve.partner import ID, Partner
+from tidewise.tables.blocks import Source
+from tidewise.tables.edges import NODES
 from tidewise.tables.log import Log
-from tidewise.tables.parsing import Parser
+from tidewise.tables.parsing import Chunk, Parser
+from tidewise.tables.writing import class_columns, inert, vector_columns
 
 SCORED_CELLS = 2**17  # at a time
 
 
-def predict_log(scorer: Scorer, data: Path, out: Path, tower: str | None, on_block: Callable[[float], None]) -> int:
+def predict_log(
+    scorer: Scorer,
+    data: Path,
+    out: Path,
+    tower: str | None,
+    on_block: Callable[[float], None],
+    partner: Partner | None = None,
+) -> int:
     """A column `score`, or a tower's vectors, with a row for each of the log's. Returns their number."""
-    spec, count = scorer.bundle.spec, 0
-    if tower and tower not in spec.towers:
+    bundle, count = scorer.bundle, 0
+    if tower and tower not in bundle.spec.towers:
         raise InputError(f"--tower is {tower!r}; expected user or item, and a model with two towers")
-    needed = {feature.source for feature in spec.features if tower in (None, feature.tower)} & set(spec.columns)
-    names = [f"v{place}" for place in range(scorer.bundle.dim)] if tower else [SCORE]
-    parser, step = Parser(spec, labelled=False), max(SCORED_CELLS // len(spec.columns), 1)
+    of_nodes = bundle.model in GRAPH_MODELS and len(_needed(bundle.spec, tower)) == 1
+    step = max(SCORED_CELLS // len(bundle.spec.columns), 1)
+    joined = [bundle.joined_by.casefold()] if bundle.joined_by else []
     with replacing(out) as draft, draft.open("wb") as file:
-        file.write(f"{','.join(names)}\n".encode())
-        for block in Log(data, spec.columns).blocks():
+        for block in Log(data, [*bundle.spec.columns, *NODES * of_nodes, *joined]).blocks():
             source = block.source
+            spec = _reading_nodes(bundle.spec, tower, source) if of_nodes else bundle.spec
+            parser, needed = Parser(spec, labelled=False), _needed(spec, tower)
+            needed -= set(bundle.partner_columns if partner else ())
             source.optional = set(spec.columns) - needed
-            if source.layout.kind == "json" and not needed & set(source.places):
+            if bundle.takes_partner and not partner and not set(bundle.partner_columns) <= set(source.places):
+                raise InputError(
+                    "this is half of a split model; give what the publisher's half predicts with --partner"
+                )
+            if source.layout.kind == "json" and needed and not needed & set(source.places):
                 source.place_of(min(needed))  # some keys may be absent, but all of them is another log
             for first in range(0, len(block), step):
-                rows = parser(block, np.arange(first, min(first + step, len(block))))
-                values = scorer(scorer.transform(rows), tower or SCORE).reshape(len(rows), -1)
-                csv.write_csv(pa.table(list(values.T), names), file, csv.WriteOptions(include_header=False))
+                chosen = np.arange(first, min(first + step, len(block)))
+                rows = parser(block, chosen)
+                if partner:
+                    partner.fill(block, chosen, rows)
+                columns = _results(scorer, rows, tower)
+                if bundle.model == PUBLISHER:
+                    ids = inert(Chunk(block, chosen, joined).text(joined[0]))
+                    columns = {ID: ids, **dict(zip(bundle.partner_columns, columns.values(), strict=True))}
+                options = csv.WriteOptions(include_header=not count + first, quoting_header="none")
+                csv.write_csv(pa.table(columns), file, options)
             count += len(block)
             on_block(block.done)
         if not count:
             raise InputError(f"{data} has no rows")
     return count
+
+
+def _results(scorer: Scorer, rows: Rows, tower: str | None) -> dict[str, Any]:
+    if scorer.bundle.classes:
+        return class_columns(scorer(scorer.transform(rows), CHANCES), scorer.bundle.classes)
+    values = scorer(scorer.transform(rows), tower or SCORE)
+    return vector_columns(values) if values.ndim > 1 else {SCORE: values}
+
+
+def _needed(spec: Spec, tower: str | None) -> set[str]:
+    return {feature.source for feature in spec.features if tower in (None, feature.tower)} & set(spec.columns)
+
+
+def _reading_nodes(spec: Spec, tower: str | None, source: Source) -> Spec:
+    """A list of nodes may call them by any of the usual names."""
+    (needed,) = _needed(spec, tower)
+    column = next((name for name in (needed, *NODES) if name in source.places), needed)
+    if column in spec.columns:
+        return spec
+    features = (each.model_copy(update={"column": column}) if each.source == needed else each for each in spec.features)
+    return Spec(features=tuple(features))

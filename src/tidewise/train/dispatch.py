@@ -1,6 +1,7 @@
 """Handing a job to the code that trains its model, once its options are known to suit that model."""
 
 from tidewise._errors import InputError
+from tidewise.contracts.model import GRAPH_MODELS
 from tidewise.train.fitting import Outcome
 from tidewise.train.group import Group
 from tidewise.train.job import Job
@@ -12,6 +13,8 @@ def train(job: Job, launcher: Group | None = None) -> Outcome | None:
     check_settings(job.model, *job.settings)
     if job.follow and not recipe.learner:
         raise InputError(f"{job.model} needs all its data at once, so it cannot --follow")
+    if job.nodes and job.model not in GRAPH_MODELS:
+        raise InputError(f"--nodes is for {', '.join(GRAPH_MODELS)}")
     job.check()
     outcome: Outcome | None = named(recipe.fit)(job, launcher or Group())
     return outcome

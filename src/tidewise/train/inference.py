@@ -3,9 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import ValidationError
 
 from tidewise._errors import InputError
@@ -149,6 +151,11 @@ def _numeric(name: str, numbers: Array, whole: bool) -> Iterator[dict[str, Any]]
 
 def _numbers(counts: Counter[str], mark: str | None) -> dict[str, float]:
     """A doubtful cell counts as a number here, so that it is refused later, with its line."""
+    if mark != ",":
+        with suppress(pa.ArrowInvalid):  # all are plain, as a rule
+            plain = pa.array(list(counts), pa.string()).cast(pa.float64()).to_numpy()
+            if (np.abs(plain) < 1e38).all():
+                return dict(zip(counts, plain.tolist(), strict=True))
     values, failures = {}, 0
     for text in counts:
         try:

@@ -34,6 +34,7 @@ class Job:
     positive: str | None = None
     user: str | None = None
     item: str | None = None
+    nodes: Path | None = None
     spec: Path | None = None
     validation: Path | None = None
     holdout: float = 0.1

@@ -80,7 +80,7 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     walk: int = Field(default=20, ge=2, le=1000)
     window: int = Field(default=5, ge=1, le=100)
     fanout: tuple[PositiveInt, ...] = Field(default=(10, 10), min_length=1, max_length=4)
-    dropout: float = Field(default=0.5, ge=0, lt=1)
+    dropout: float = Field(default=0.7, ge=0, lt=1)
 
     mesh: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
     """Data, tensor and pipeline parallelism. It has a flag of its own."""
@@ -137,6 +137,21 @@ MODELS = {
         takes=("lr", "leaves", "min_leaf", "feature_share", "row_share", "l2", "seed"),
         adapted=specs.for_trees,
         fit="tidewise.train.trees.boosting:fit",
+    ),
+    "pagerank": Recipe("", {}, towers=True, takes=("alpha", "directed"), fit="tidewise.train.nodes.pagerank:fit"),
+    "deepwalk": Recipe(
+        "",
+        {"dim": 64, "scale": 0.1, "lr": 0.2, "batch": 256},
+        towers=True,
+        takes=("dim", "lr", "damping", "l2", "scale", "half", "seed", "batch", "walk", "window"),
+        fit="tidewise.train.nodes.fitting:fit",
+    ),
+    "graphsage": Recipe(
+        "",
+        {"dim": 64, "optimizer": "adam", "lr": 0.01, "damping": 1e-8, "l2": 5e-4, "dense_lr": 0.01, "batch": 512},
+        towers=True,
+        takes=("dim", "lr", "l2", "scale", "seed", "batch", "dense_lr", "fanout", "dropout"),
+        fit="tidewise.train.nodes.fitting:fit",
     ),
 }
 

@@ -75,23 +75,33 @@ class Passes:
     def wants_more(self, most: int, patience: int) -> bool:
         return self.course.epochs < (self._job.epochs or most) and self.course.epochs - self.best < patience
 
-    def meet(self, write: Callable[[Path], None]) -> bool:
-        """Report progress, and save if that is due. False if a worker was asked to stop."""
-        self._group.note(Progress(self.course.epochs - 1, 1.0, np.nan, self.course.model_copy()))
+    def forget_best(self) -> None:
+        self._least = np.inf
+
+    def report(self, done: float = 1.0, rows: int = 0, loss: float = np.nan) -> None:
+        """Within a pass, give its figures so far."""
+        course = self.course.model_copy()
+        course.rows, course.seconds = course.rows + rows, course.seconds + time.monotonic() - self._counted_s
+        self._group.note(Progress(course.epochs - (not rows), done, loss, course))
+
+    def meet(self, write: Callable[[Path], None], done: float = 1.0, rows: int = 0, loss: float = np.nan) -> bool:
+        """Report progress, and save if that is due. False if asked to stop."""
+        self.report(done, rows, loss)
         due = time.monotonic() - self._saved_s > self._job.every_s
         saving, stopping = self._group.sum(due, self._group.stopping.is_set())
         if saving or stopping:
             self.save(write)
         return not stopping
 
-    def save(self, write: Callable[[Path], None]) -> None:
+    def save(self, write: Callable[[Path], None], best: bool = False) -> None:
         """The first worker has `write` fill a draft folder."""
         self._group.barrier()
         if self._group.rank == 0:
             folder, draft = stored.next_folder(self._job.out), stored.new_draft(self._job.out)
             write(draft)
+            self.course.best = folder.name if best else self.course.best
             self.checkpoint().commit(draft, folder)
-            stored.prune(self._job.out, {folder.name, (self.saved or folder).name})
+            stored.prune(self._job.out, {folder.name, (self.saved or folder).name, self.course.best})
             self.saved = folder
         self._group.barrier()
         self._saved_s = time.monotonic()

@@ -1,9 +1,11 @@
-"""One step of a model, for loops other than the trainer's."""
+"""The parts of a step, for loops other than the trainer's."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from tidewise.contracts.arrays import Array
-from tidewise.features.pooling import pool, unpool
+from tidewise.features.pooling import Tokens, pool, unpool
 from tidewise.train.group import Group
 from tidewise.train.models import Batch, Learner
 from tidewise.train.store import Store
@@ -26,3 +28,16 @@ def learn(learner: Learner, store: Store, batch: Batch, fields: int, group: Grou
     loss, gradient = learner.step(fields_of(batch, store.pull(batch.keys), fields), batch, group)
     store.push(batch.keys, row_gradients(batch, gradient))
     return loss
+
+
+def joined(parts: Sequence[Tokens]) -> Tokens:
+    starts = np.append(0, np.concatenate([np.diff(part.starts) for part in parts]).cumsum())
+    return Tokens(starts, *(np.concatenate([part[column] for part in parts]) for column in (1, 2, 3)))
+
+
+def taken(tokens: Tokens, rows: Array) -> Tokens:
+    """A copy of those rows', in that order."""
+    sizes = tokens.starts[rows + 1] - tokens.starts[rows]
+    starts = np.append(0, sizes.cumsum())
+    own = np.arange(starts[-1]) + (tokens.starts[rows] - starts[:-1]).repeat(sizes)
+    return Tokens(starts, *(part[own] for part in tokens[1:]))

@@ -68,7 +68,7 @@ class MeshLearner:
         elif self._mesh["data"].size() > 1:
             distributed.all_reduce(flat, group=self._mesh.get_group("data"))
         for each, gradient in zip(
-            self._held.values(), flat.split([p.numel() for p in self._held.values()]), strict=True
+            self._held.values(), torch.split(flat, [p.numel() for p in self._held.values()]), strict=True
         ):
             each.grad = gradient.view_as(each)
         self._adam.step()
@@ -180,7 +180,7 @@ class MeshLearner:
         from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
         for block in self.network.blocks.values():
-            plan = {name: RowwiseParallel() if axis else ColwiseParallel() for name, axis in SPLIT_AXES.items()}
+            plan: Any = {name: RowwiseParallel() if axis else ColwiseParallel() for name, axis in SPLIT_AXES.items()}
             parallelize_module(block, self._mesh["tensor"], plan, src_data_rank=None)  # all start alike
 
     def _shape(self) -> Array:

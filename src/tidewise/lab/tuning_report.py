@@ -1,0 +1,76 @@
+"""The report of a study."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from optuna.trial import FrozenTrial
+
+from tidewise.lab.report import Grid, Points, Section, chart, figure_text, write_report
+from tidewise.lab.training_report import NAMES
+from tidewise.train.tuning.search import MERITS, Search
+
+
+def settings_text(trial: FrozenTrial) -> str:
+    return " ".join(
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in trial.params.items()
+    )
+
+
+def result_text(trial: FrozenTrial) -> str:
+    if not trial.values:
+        return f"failed: {trial.user_attrs.get('failure', 'its loss is not finite')}"
+    if len(trial.values) > 1:
+        return f"{_merit(trial)} {trial.values[0]:.4f} at {trial.values[1]:.3g} ms for 1,000 rows"
+    return f"{'pruned at ' * ('pruned' in trial.user_attrs)}validation loss {trial.values[0]:.4f}"
+
+
+def summary(search: Search, tiers: Sequence[FrozenTrial]) -> dict[str, Any]:
+    trials, best = search.finished(), tiers[-1]
+    figures = {
+        "trials": len(trials),
+        "pruned": sum("pruned" in each.user_attrs for each in trials),
+        "best": best.number,
+    }
+    result = {**figures, "settings": best.params, **best.user_attrs["figures"]}
+    if search.frontier:
+        return result | {"tiers": [search.folder(each.number).name for each in tiers]}
+    return result | {"validation_loss": best.values[0]}
+
+
+def trial_grid(trials: Sequence[FrozenTrial]) -> Grid:
+    rows = [
+        (f"trial-{t.number}", result_text(t), settings_text(t), figure_text(round(t.user_attrs["seconds"], 1)))
+        for t in trials
+    ]
+    return Grid(("Trial", "Result", "Settings", "CPU-seconds"), rows)
+
+
+def write_tuning_report(path: Path, search: Search, tiers: Sequence[FrozenTrial]) -> None:
+    trials = search.finished()
+    judged = [each for each in trials if each.values]
+    if search.frontier:
+        line: dict[str, Points] = {"Tiers": [(each.values[1], each.values[0]) for each in tiers]}
+        dots = {"Trials": [(each.values[1], each.values[0], "") for each in judged]}
+        plot = chart(line, "CPU-milliseconds for 1,000 rows", _merit(tiers[-1]), dots, include_x_axis=False)
+    else:
+        spent_s = list(accumulate(each.user_attrs["seconds"] for each in judged))
+        line = {"Best so far": list(zip(spent_s, accumulate((each.values[0] for each in judged), min), strict=True))}
+        marks = [
+            ((at_s, each.values[0], ""), "pruned" in each.user_attrs)
+            for at_s, each in zip(spent_s, judged, strict=True)
+        ]
+        dots = {name: [mark for mark, cut in marks if cut == (name == "Pruned")] for name in ("Whole", "Pruned")}
+        plot = chart(line, "CPU-seconds", "Validation loss", dots, include_x_axis=False)
+    sections = [
+        Section("Tiers" if search.frontier else "Best", grid=trial_grid(tiers)),
+        Section("Frontier" if search.frontier else "Search", "", plot),
+        Section("Trials", grid=trial_grid(trials)),
+    ]
+    text = f"{len(trials):,} trials. The same validation rows chose the best, so its figures flatter it a little."
+    write_report(path, f"Tuning {search.job.model}", text, sections)
+
+
+def _merit(trial: FrozenTrial) -> str:
+    return next(NAMES[name] for name in MERITS if name in trial.user_attrs["figures"])

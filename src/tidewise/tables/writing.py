@@ -1,0 +1,28 @@
+"""A model's results as the columns of a CSV file."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.model import SCORE
+
+APOSTROPHE, FORMULA_STARTS = "'", "-=+@\t\r"
+FORMULA, NUMBER = f"^[{FORMULA_STARTS}]", r"^[-+]?\d+(\.\d+)?$"
+
+
+def inert(texts: pa.Array) -> pa.Array:
+    """With an apostrophe before what a spreadsheet would run as a formula."""
+    live = pc.and_not(pc.match_substring_regex(texts, FORMULA), pc.match_substring_regex(texts, NUMBER))
+    return pc.if_else(live, pc.utf8_replace_slice(texts, 0, 0, APOSTROPHE), texts)
+
+
+def vector_columns(vectors: Array) -> dict[str, Array]:
+    return {f"v{place}": column for place, column in enumerate(vectors.T)}
+
+
+def class_columns(chances: Array, classes: Sequence[str]) -> dict[str, Array | pa.Array]:
+    """The score is the positive class's chance or, of more than two, the likeliest one's. Zeros get no label."""
+    labels = inert(pa.array(classes, pa.string())).take(pa.array(chances.argmax(1), mask=~chances.any(1)))
+    return {SCORE: chances[:, 1].copy() if len(classes) == 2 else chances.max(1), "label": labels}

@@ -1,0 +1,1 @@
+"""Training on the data of several parties, each of which reads only its own."""

@@ -1,0 +1,33 @@
+"""What both kinds of federation share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tidewise._errors import InputError
+from tidewise.train.dispatch import check_settings
+from tidewise.train.federation.link import Link
+from tidewise.train.inference import OneClassError
+from tidewise.train.job import Job
+
+MODELS = ("lr", "fm", "deepfm", "dcn")
+MOST_PASSES, UNJUDGED_PASSES, PATIENCE = 50, 10, 4
+
+
+def check(job: Job) -> None:
+    """A guest checks the host's choice too, since a model's name could otherwise name code to run."""
+    if job.model not in MODELS:
+        raise InputError(f"the model is {job.model!r}; federation trains {', '.join(MODELS)}")
+    check_settings(job.model, *job.settings)
+    job.check()
+
+
+@contextmanager
+def telling(*links: Link, own_data: bool) -> Iterator[None]:
+    """Let the others know of a refusal. One about a party's `own_data` may quote a cell, so its words stay here."""
+    try:
+        yield
+    except InputError as error:
+        why = "its label has one class" if isinstance(error, OneClassError) else "it cannot use its data or its folder"
+        for link in links:
+            link.refuse(why if own_data else str(error))
+        raise

@@ -1,0 +1,1 @@
+"""Models of a graph's nodes: PageRank, DeepWalk and GraphSAGE."""

@@ -1,0 +1,38 @@
+"""What a study leaves: its best model in the folder itself, and a frontier's tiers as curves for a knob."""
+
+import shutil
+
+from optuna.trial import FrozenTrial
+
+from tidewise._errors import InputError
+from tidewise.contracts.curves import Curve, Curves
+from tidewise.contracts.model import RESULTS, Bundle
+from tidewise.contracts.stored import replacing
+from tidewise.train.tuning.search import MERITS, Search
+
+CURVES = "curves.json"
+LEAST_GAIN = 0.001  # of AUC or recall; a dearer tier that adds less is within the noise
+
+
+def publish(search: Search) -> list[FrozenTrial]:
+    """Returns the tiers, cheapest first; without a frontier, the best trial alone."""
+    out, tiers = search.job.out, list[FrozenTrial]()
+    for each in search.kept():
+        tiers += [each] if not tiers or each.values[0] >= tiers[-1].values[0] + LEAST_GAIN else []
+    if not tiers:
+        raise InputError(f"no trial in {out} gave a model; narrow the ranges with --vary")
+    bundle = Bundle.load(best := search.folder(tiers[-1].number))
+    for name in [file.name for file in bundle.files()] + [RESULTS] * (best / RESULTS).exists():
+        with replacing(out / name) as draft:
+            shutil.copyfile(best / name, draft)
+    bundle.publish(out)
+    if search.frontier:
+        chance = next(base for name, base in MERITS.items() if name in tiers[-1].user_attrs["figures"])
+        lifts = [max(each.values[0] - chance, 1e-9) for each in tiers]
+        overall = Curve(values=tuple(lift / lifts[-1] for lift in lifts), costs=tuple(each.values[1] for each in tiers))
+        curves = Curves(
+            tiers=tuple(search.folder(each.number).name for each in tiers), by=(), overall=overall, groups={}
+        )
+        with replacing(out / CURVES) as draft:
+            draft.write_text(curves.model_dump_json(indent=1), encoding="utf-8")
+    return tiers
