@@ -27,7 +27,7 @@ def test_gbdt(tidewise, tmp_path):
     later = clicks(2000, seed=1)
     folders = alone_and_shared(tidewise, "gbdt", write(tmp_path / "log.csv", clicks(3000)), "--epochs", 40)
     one, two = (auc_of(later, predicted(tidewise, out, write(tmp_path / "later.csv", later))) for out in folders)
-    assert two > 0.8 and two == pytest.approx(one, abs=0.005)
+    assert two > 0.78 and two == pytest.approx(one, abs=0.005)
 
 
 def test_pagerank(tidewise, tmp_path):

@@ -29,22 +29,8 @@ def test_every_model_has_a_space_of_its_own_settings_around_its_defaults(model):
 
 def test_a_study_prunes_improves_on_its_start_and_goes_on_after_a_stop(tidewise, tmp_path, data):
     out, launcher = tmp_path / "cut", Group()
-    command = (
-        "tune",
-        "gbdt",
-        data,
-        "--vary",
-        "leaves=2..8",
-        "--vary",
-        "lr=0.2..0.6",
-        "--set",
-        "seed=1",
-        "--trials",
-        8,
-        *ONE,
-    )
-    whole = json.loads(tidewise(*command, "--out", tmp_path / "whole")[1])
-    search = Search(Job("gbdt", data, out, settings={"seed": 1}, threads=1), {"leaves": "2..8", "lr": "0.2..0.6"})
+    command = "tune", "gbdt", data, "--vary", "lr=0.02..0.6", "--epochs", 40, "--set", "seed=1", "--trials", 8, *ONE
+    search = Search(Job("gbdt", data, out, epochs=40, settings={"seed": 1}, threads=1), {"lr": "0.02..0.6"})
     search.run(2, launcher)
     search.hopeless = lambda _: launcher.stopping.set()  # in the midst of the third trial
     with pytest.raises(StoppedError):
@@ -52,7 +38,7 @@ def test_a_study_prunes_improves_on_its_start_and_goes_on_after_a_stop(tidewise,
     status, text, error = tidewise(*command, "--out", out)
     assert status == 0 and error.count("Trial") == 6 and json.loads(text)["trials"] == 8
     assert search.study.trials[3].params == search.study.trials[2].params
-    assert whole["pruned"] >= 2 and whole["validation_loss"] < search.study.trials[0].value
+    assert json.loads(text)["pruned"] >= 2 and json.loads(text)["validation_loss"] < search.study.trials[0].value
     assert [each.name for each in out.glob("trial-*")] == [f"trial-{json.loads(text)['best']}"]
     later = clicks(1000, seed=1)
     assert auc_of(later, predicted(tidewise, out, write(tmp_path / "later.csv", later))) > 0.75

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -42,12 +43,14 @@ def tune(
 ) -> None:
     """Search for a model's best settings, or for its best at each cost to serve."""
     with needing("train"):
+        from tidewise.contracts.assignment import FOLDER_VARIABLE
         from tidewise.lab import tuning_report as report
         from tidewise.train.group import Group
         from tidewise.train.job import Job
         from tidewise.train.tuning.search import Search
         from tidewise.train.tuning.tiers import CURVES, publish
 
+        os.environ.pop(FOLDER_VARIABLE, None)  # to a fleet this is one plain job, and no trial speaks for it
         columns: dict[str, Any] = {"label": label, "positive": positive, "user": user, "item": item, "nodes": nodes}
         job = Job(
             model,

@@ -56,7 +56,8 @@ def write_tuning_report(path: Path, search: Search, tiers: Sequence[FrozenTrial]
         plot = chart(line, "CPU-milliseconds for 1,000 rows", _merit(tiers[-1]), dots, include_x_axis=False)
     else:
         spent_s = list(accumulate(each.user_attrs["seconds"] for each in judged))
-        line = {"Best so far": list(zip(spent_s, accumulate((each.values[0] for each in judged), min), strict=True))}
+        least = list(accumulate((float(each.values[0]) for each in judged), min))
+        line = {"Best so far": list(zip(spent_s, least, strict=True))}
         marks = [
             ((at_s, each.values[0], ""), "pruned" in each.user_attrs)
             for at_s, each in zip(spent_s, judged, strict=True)

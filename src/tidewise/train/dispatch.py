@@ -1,11 +1,14 @@
 """Handing a job to the code that trains its model, once its options are known to suit that model."""
 
+from dataclasses import replace
+
 from tidewise._errors import InputError
 from tidewise.contracts.model import GRAPH_MODELS
 from tidewise.train.fitting import Outcome
 from tidewise.train.group import Group
 from tidewise.train.job import Job
 from tidewise.train.models import named, recipe_of
+from tidewise.train.scheduler import Scheduler
 
 
 def train(job: Job, launcher: Group | None = None) -> Outcome | None:
@@ -16,6 +19,8 @@ def train(job: Job, launcher: Group | None = None) -> Outcome | None:
     if job.nodes and job.model not in GRAPH_MODELS:
         raise InputError(f"--nodes is for {', '.join(GRAPH_MODELS)}")
     job.check()
+    if not recipe.learner:  # of a fleet's assignment, these take only that a job which was evicted goes on
+        job = replace(job, resume=Scheduler(job, Group()).job.resume)
     outcome: Outcome | None = named(recipe.fit)(job, launcher or Group())
     return outcome
 

@@ -27,6 +27,7 @@ from tidewise.train.trainer import LEAST_GAIN, Progress
 def writing(out: Path, spec: Spec, given: Path | None = None) -> Iterator[None]:
     """Hold the folder, and put the spec in it, unless that is where it was `given`."""
     with _sole_writer(out):
+        stored.drop_drafts(out)
         if not (given and given.resolve() == (out / SPEC).resolve()):
             with replacing(out / SPEC) as draft:
                 draft.write_text(spec.text(), encoding="utf-8")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
 
 import numpy as np
 from numba import njit
@@ -59,7 +58,7 @@ class DeepWalk:
         """There is nothing outside the table."""
 
 
-@cast(Any, njit(cache=True, nogil=True, error_model="numpy", fastmath=True))  # fastmath lets the dots use vector units
+@njit(cache=True, nogil=True, error_model="numpy", fastmath=True)  # fastmath lets the dots use vector units
 def _skip_gram(rows: Array, paths: Array, window: int, seeds: Array) -> tuple[float, Array]:
     """Each walk's mean loss, summed, and the rows' gradients. Negatives come from these walks, so by degree."""
     gradients, loss, flat = np.zeros_like(rows), 0.0, paths.ravel()
@@ -77,7 +76,7 @@ def _skip_gram(rows: Array, paths: Array, window: int, seeds: Array) -> tuple[fl
                     dot = np.float32(0)
                     for j in range(rows.shape[1]):
                         dot += rows[centre, j] * rows[other, j]
-                    wrong = 1 / (1 + math.exp(min(sign * dot, 30.0)))
+                    wrong = 1 / (1 + math.exp(min(sign * float(dot), 30.0)))
                     loss -= weight * math.log(1 - wrong + 1e-12)
                     slope = np.float32(-sign * weight * wrong)
                     for j in range(rows.shape[1]):

@@ -120,7 +120,7 @@ class GraphSage:
         nodes, hidden = (
             (examples, np.full(len(examples), -1)) if labels else (examples.T.ravel(), examples.T[::-1].ravel())
         )
-        hops, (starts, neighbours, _) = [], self._task.adjacency
+        hops, (starts, neighbours, _) = list[Hop](), self._task.adjacency
         for most in self._settings.fanout:
             drawn, offsets = sample(
                 starts, neighbours, np.ascontiguousarray(nodes), hidden, most, int(random.integers(2**62))

@@ -60,7 +60,7 @@ class Search:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         with self._locked():
             storage = JournalStorage(JournalFileBackend(str(job.out / JOURNAL)))
-            directions = ["maximize", "minimize"] if frontier else ["minimize"]
+            directions: Any = ["maximize", "minimize"] if frontier else ["minimize"]
             self.study = optuna.create_study(
                 storage=storage, study_name="tidewise", directions=directions, load_if_exists=True
             )

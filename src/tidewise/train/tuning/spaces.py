@@ -71,7 +71,9 @@ def distribution(name: str, text: str) -> BaseDistribution:
         return CategoricalDistribution(list(dict.fromkeys(map(spelt, values))))
     if type(values[0]) not in (int, float) or values[0] >= values[1]:
         raise InputError(f"--vary {name}={text}: expected LOW..HIGH, of rising numbers, or choices such as 8/16/32")
-    return (IntDistribution if isinstance(values[0], int) else FloatDistribution)(*values, log=values[0] > 0)
+    return (IntDistribution if isinstance(values[0], int) else FloatDistribution)(
+        values[0], values[1], log=values[0] > 0
+    )
 
 
 def value_of(name: str, given: Any) -> Any:
