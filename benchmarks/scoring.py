@@ -24,11 +24,11 @@ ROWS, SCORED = 400_000, 50_000
 
 def rate(score, batches, size):
     best = np.inf
-    for _ in range(3):
-        start = time.perf_counter()
+    for _ in range(5):
+        start = time.process_time()
         for batch in batches:
             score(batch)
-        best = min(best, time.perf_counter() - start)
+        best = min(best, time.process_time() - start)
     return len(batches) * size / best
 
 

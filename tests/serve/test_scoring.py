@@ -3,7 +3,6 @@ import json
 import shutil
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -11,10 +10,11 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from tests.train.logs import clicks, predicted, write
+from tests.train.logs import clicks, predicted, until, write
 from tidewise.contracts.arrays import ALIGNMENT, read_arrays
 from tidewise.contracts.model import Bundle, File
 from tidewise.features import index
+from tidewise.features.scorer import Scorer
 from tidewise.lab.servers import free_port, running
 from tidewise.serve.batching import Batcher
 from tidewise.serve.current import Current
@@ -32,13 +32,6 @@ def models(tmp_path_factory):
     for seed, name in enumerate(("fm", "lr")):
         fit(Job(name, write(folder / "log.csv", clicks(600 + seed, seed)), folder / name, epochs=1, threads=1))
     return folder / "fm", folder / "lr"
-
-
-def until(condition):
-    end_s = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < end_s
-        time.sleep(0.02)
 
 
 def test_models_swap_under_load_and_a_damaged_one_is_refused(tidewise, models, tmp_path):
@@ -123,12 +116,28 @@ def test_a_table_past_two_gigabytes_is_mapped_beside_the_graph(models, tmp_path)
         file.seek(4 * skipped, 1)
         file.write(rows.tobytes())
     bundle.model_copy(update={"embeddings": (File.adopt(folder / "big.safetensors", "embeddings"),)}).publish(folder)
-    after = Current(folder, False, print).model
+    after = before._replace(scorer=Scorer(folder, Bundle.load(folder)))
     ((slots, rows),) = after.scorer.layers.values()
     assert (
         rows.nbytes > 2**31 and not rows.flags.owndata and index.find(slots, after.tokens(ROWS).keys).max() >= skipped
     )
     assert (after.scorer(after.tokens(ROWS)) == before.scorer(before.tokens(ROWS))).all()
+
+
+@pytest.mark.parametrize("in_the_kernel", [True, False])
+def test_a_mapped_file_can_be_overwritten_in_place_while_it_is_served(models, tmp_path, monkeypatch, in_the_kernel):
+    monkeypatch.setattr("tidewise.features.scorer.MAPPED_FROM", 0)
+    if not in_the_kernel:
+        monkeypatch.delattr("os.copy_file_range", raising=False)
+    folder = shutil.copytree(models[1], tmp_path / "m")
+    names, model = set(folder.iterdir()), Current(folder, False, print).model
+    expected, file = model.scorer(model.tokens(ROWS)), folder / model.scorer.bundle.embeddings[0].name
+    for content in (bytes(file.stat().st_size), b""):  # the first would change the scores, and the second crash
+        file.write_bytes(content)
+        assert (model.scorer(model.tokens(ROWS)) == expected).all()
+        with pytest.raises(ValueError, match="damaged"):
+            Current(folder, False, print)
+    assert set(folder.iterdir()) == names
 
 
 def test_a_bundle_from_a_later_release_is_refused(tidewise, models, tmp_path):

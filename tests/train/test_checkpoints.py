@@ -33,7 +33,7 @@ def test_no_row_is_lost_or_repeated_as_the_workers_change(tmp_path, monkeypatch)
     rows = [{"y": at % 2, "k": at} for at in range(400)]
     write(tmp_path / "a.csv", rows[:150])
     (tmp_path / "b.csv.gz").write_bytes(gzip.compress(write(tmp_path / "b.csv.gz", rows[150:271]).read_bytes()))
-    parquet.write_table(pa.Table.from_pylist(rows[271:]), tmp_path / "c.parquet")
+    parquet.write_table(pa.Table.from_pylist(rows[271:]), tmp_path / "c.parquet", row_group_size=17)
     position, seen = Position(), []
     for size in [3, 1, 2, 5, 4] * 4:
         feeds = [Feed(SPEC, 7, 0, 0.1, Group(rank, size)) for rank in range(size)]

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,12 +40,22 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         stored[name][...] = array
 
 
-def read_arrays(path: Path, mapped: bool = True) -> dict[str, Array]:
-    """Read-only arrays. Raises ValueError if the file does not hold what its header says."""
+def read_arrays(path: Path, mapped: bool = True, copy: IO[bytes] | None = None) -> dict[str, Array]:
+    """Read-only arrays, of the file or its `copy`. Raises ValueError if it does not hold what its header says."""
     try:
-        return _views(np.memmap(path, mode="r") if mapped else np.frombuffer(path.read_bytes(), np.uint8))
+        return _views(np.memmap(copy or path, mode="r") if mapped else _read(path))
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a file of arrays") from error
+
+
+def _read(path: Path) -> Array:
+    """Into memory that starts on a cache line, and that NumPy asks huge pages for."""
+    room = np.empty(path.stat().st_size + ALIGNMENT, np.uint8)
+    data = room[-room.ctypes.data % ALIGNMENT :][: len(room) - ALIGNMENT]
+    with path.open("rb") as file:
+        data = data[: file.readinto(data.data)]
+    data.flags.writeable = False
+    return data
 
 
 def _views(data: Array) -> dict[str, Array]:

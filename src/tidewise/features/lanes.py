@@ -11,8 +11,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES = 8
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.compiled import inlined, prefetch
+
+LANES, LINE_BYTES, EXPECTED_BYTES = 8, 64, 512
 HALF_SHIFT = 2.0**112  # the difference between the exponent biases of float32 and float16
+
+
+@inlined
+def expect_row(flat: Array, place: int, width: int) -> None:
+    """Start loading a row of a flattened array. Past its first lines, the processor sees the pattern for itself."""
+    for at in range(0, min(width, EXPECTED_BYTES // flat.itemsize), LINE_BYTES // flat.itemsize):
+        prefetch(flat, place * width + at)
 
 
 def _add_scaled(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any, factor: Any) -> Any:

@@ -7,9 +7,9 @@ from numba import types
 from numba.extending import overload
 
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import AHEAD, kernel, prefetch
+from tidewise.contracts.compiled import AHEAD, kernel
 from tidewise.features import lanes
-from tidewise.features.lanes import add_scaled
+from tidewise.features.lanes import add_scaled, expect_row
 
 HALF_SHIFT = np.float32(lanes.HALF_SHIFT)
 
@@ -59,10 +59,11 @@ overload(widened)(_widened)
 def pool(starts: Array, fields: Array, weights: Array, places: Array, rows: Array, pooled: Array) -> None:
     """Add to `pooled` (batch, fields, dim). A token's row is `rows[place]`; at -1 it adds nothing."""
     _, count, dim = pooled.shape
+    flat = rows.reshape(rows.size)
     for example in range(len(starts) - 1):
         for i in range(starts[example], starts[example + 1]):
             if i + AHEAD < len(places):
-                prefetch(rows, places[i + AHEAD])
+                expect_row(flat, places[i + AHEAD], dim)
             if places[i] >= 0:
                 add_scaled(pooled, (example * count + fields[i]) * dim, rows, places[i] * dim, dim, weights[i])
 
@@ -73,9 +74,10 @@ def unpool(starts: Array, fields: Array, weights: Array, places: Array, gradient
     gradient = np.ascontiguousarray(gradient)
     _, width, dim = gradient.shape
     sums = np.zeros((count, dim), np.float32)
+    flat = sums.reshape(sums.size)
     for example in range(len(starts) - 1):
         for i in range(starts[example], starts[example + 1]):
             if i + AHEAD < len(places):
-                prefetch(sums, places[i + AHEAD])
+                expect_row(flat, places[i + AHEAD], dim)
             add_scaled(sums, places[i] * dim, gradient, (example * width + fields[i]) * dim, dim, weights[i])
     return sums

@@ -1,8 +1,13 @@
 """A bundle, loaded: keys to embeddings to scores, on ONNX Runtime. Training checks its exports with this too."""
 
+import hashlib
+import os
+import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -16,8 +21,8 @@ from tidewise.features.transform import Transform
 
 PROVIDERS = ("CUDA", "ROCM", "MIGraphX", "OpenVINO", "Dnnl", "CPU")
 """Best first. Others either call out to a service, or give up float32."""
-MAPPED_FROM = 2**26  # bytes; a smaller file is read whole, and so is safe from being overwritten
-INPUT_BYTES = 2**20  # of one run of the graph, so that it stays in the cache
+MAPPED_FROM = 2**26  # bytes; a smaller file is read whole
+INPUT_BYTES = 2**18  # of one run of the graph, so that it stays in the cache
 
 
 class Layer(NamedTuple):
@@ -25,10 +30,10 @@ class Layer(NamedTuple):
     rows: Array
 
     @classmethod
-    def open(cls, path: Path, dim: int) -> "Layer":
+    def open(cls, path: Path, dim: int, copy: IO[bytes] | None = None) -> "Layer":
         """Kernels check no bounds, so the index is checked here."""
         try:
-            layer = cls(**read_arrays(path, mapped=path.stat().st_size >= MAPPED_FROM))
+            layer = cls(**read_arrays(path, bool(copy) or path.stat().st_size >= MAPPED_FROM, copy))
             if layer.slots.dtype != np.int64 or layer.slots.shape[1:] != (2,) or layer.rows.shape[1:] != (dim,):
                 raise ValueError("its arrays have the wrong shape")
             if layer.rows.dtype not in (np.float32, np.float16):
@@ -39,18 +44,42 @@ class Layer(NamedTuple):
             raise InputError(f"{path} is damaged: {error}") from error
         return layer
 
+    @classmethod
+    def of(cls, folder: Path, file: File, dim: int, private: bool) -> "Layer":
+        """A process dies if a file that it has mapped is cut short, as by `cp`. Nobody can reach a `private` copy."""
+        path = folder / file.name
+        if not (private and path.is_file() and path.stat().st_size >= MAPPED_FROM):
+            return cls.open(file.checked(folder), dim)
+        try:
+            with TemporaryFile(dir=folder if os.access(folder, os.W_OK) else None) as copy, path.open("rb") as source:
+                with suppress(AttributeError, OSError):  # it shares the blocks, where the file system can
+                    while os.copy_file_range(source.fileno(), copy.fileno(), 2**30):
+                        pass
+                shutil.copyfileobj(source, copy)
+                copy.seek(0)
+                if hashlib.file_digest(copy, "sha256").hexdigest() != file.sha256:
+                    raise InputError(f"{path} is missing or damaged; copy the bundle again, or train it again")
+                return cls.open(path, dim, copy)
+        except OSError as error:
+            raise InputError(f"cannot make the copy of {path} that is served: {error.strerror}") from error
+
 
 class Scorer:
-    """`earlier` lends the layers that it has already checked and opened."""
+    """`earlier` lends the layers that it has already checked and opened. One that runs for long is `private`."""
 
     def __init__(
-        self, folder: Path, bundle: Bundle, float32: bool = False, threads: int = 1, earlier: "Scorer | None" = None
+        self,
+        folder: Path,
+        bundle: Bundle,
+        float32: bool = False,
+        threads: int = 1,
+        earlier: "Scorer | None" = None,
+        private: bool = False,
     ) -> None:
         self.bundle, self.transform = bundle, Transform(bundle.spec)
         known: Mapping[File, Layer] = earlier.layers if earlier and earlier.bundle.dim == bundle.dim else {}
         self.layers: dict[File, Layer] = {
-            file: known.get(file) or Layer.open(file.checked(folder), bundle.dim)
-            for file in reversed(bundle.embeddings)
+            file: known.get(file) or Layer.of(folder, file, bundle.dim, private) for file in reversed(bundle.embeddings)
         }
         self.shape = bundle.spec.fields, bundle.dim
         self.step = max(INPUT_BYTES // (4 * self.shape[0] * self.shape[1]), 1)

@@ -34,7 +34,7 @@ class Current(Swapping[Model]):
         bundle = Bundle.load(self._folder)
         if earlier and bundle == earlier.scorer.bundle:
             return earlier
-        scorer = Scorer(self._folder, bundle, self._float32, earlier=earlier.scorer if earlier else None)
+        scorer = Scorer(self._folder, bundle, self._float32, earlier=earlier.scorer if earlier else None, private=True)
         model = Model(Parser(bundle.spec, labelled=False), scorer)
         model.scorer(model.tokens([{}, {}]))  # kernels load on first use; let no request pay for that
         return model

@@ -106,12 +106,15 @@ class Log:
         with parquet.ParquetFile(file, pre_buffer=False, buffer_size=READ_BYTES) as reader:
             source, total = Source(file, Layout("parquet", reader.schema_arrow.names)), reader.metadata.num_rows
             names = [name for name in source.layout.names if self.partly or name.strip().casefold() in self.columns]
-            passed = 0
-            for batch in _filled(reader.iter_batches(BLOCK_ROWS, columns=names, use_threads=False)):
+            starts = np.cumsum([0, *(reader.metadata.row_group(at).num_rows for at in range(reader.num_row_groups))])
+            passed = mark.rows - mark.rows % BLOCK_ROWS if mark.rows < total else total
+            first = int(starts.searchsorted(passed, "right")) - 1  # earlier groups are not decoded
+            groups = list(range(first, reader.num_row_groups))
+            batches = reader.iter_batches(BLOCK_ROWS, groups, names, use_threads=False) if groups else iter(())
+            for batch in _filled(batches, skipped=passed - int(starts[first])):
                 start, passed = Mark(rows=passed), passed + len(batch)
-                if passed > mark.rows:
-                    end = Mark(rows=passed, size=size if passed == total else -1)
-                    yield ParquetBlock(source, start, end, passed / total, batch=batch)
+                end = Mark(rows=passed, size=size if passed == total else -1)
+                yield ParquetBlock(source, start, end, passed / total, batch=batch)
 
 
 class Pipe(Log):
@@ -217,11 +220,12 @@ def _layout(path: Path, columns: Sequence[str], lines: Sequence[str]) -> Layout:
     return layout
 
 
-def _filled(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+def _filled(batches: Iterator[pa.RecordBatch], skipped: int) -> Iterator[pa.Table]:
     """Blocks of BLOCK_ROWS, however small the file's row groups are."""
     held: list[pa.RecordBatch] = []
     rows = 0
     for batch in batches:
+        batch, skipped = batch.slice(min(skipped, len(batch))), max(skipped - len(batch), 0)
         held.append(batch)
         if (rows := rows + len(batch)) >= BLOCK_ROWS:
             table = pa.Table.from_batches(held)

@@ -130,8 +130,8 @@ class Client:
         self._call("load", str(Path(folder).absolute()))
         self._cache.clear()
 
-    def save_changes(self, folder: str | PathLike[str], everything: bool = False) -> None:
-        self._call("save_changes", str(Path(folder).absolute()), everything)
+    def _save_changes(self, folder: str | PathLike[str], everything: bool = False) -> None:
+        self._call("_save_changes", str(Path(folder).absolute()), everything)
 
     def _fetch(self, op: Op, ids: Array, clock: int, early: int = 0) -> Array:
         keys, places = index.distinct(ids.ravel())

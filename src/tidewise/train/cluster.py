@@ -8,14 +8,16 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
 START_S = 300.0
 PRIVATE_CPUS = 1024  # workers may outnumber this machine's cores
 OBJECT_STORE_BYTES = 2**27  # rows do not go through it
+LONGEST_TEMP = 20  # the paths of Ray's sockets under it may have 103 bytes
 
 QUIET = {
+    "RAY_BACKEND_LOG_LEVEL": "warning",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it finds its address by the route to a public DNS server
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
@@ -25,9 +27,10 @@ QUIET = {
 
 
 @contextmanager
-def private_environment() -> Iterator[None]:
-    """For the start of a Ray of our own. Without this file in its HOME, it asks cloud metadata addresses."""
-    with TemporaryDirectory(prefix="tidewise-ray") as home:
+def private_environment() -> Iterator[str]:
+    """For the start of a Ray of our own. Without this file in the HOME yielded, it asks cloud metadata addresses."""
+    parent = None if len(gettempdir()) <= LONGEST_TEMP else "/tmp"
+    with TemporaryDirectory(prefix="tidewise", dir=parent, ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         changes = {**QUIET, "HOME": home, "TIDEWISE_HOME": str(Path.home())}
         before = {name: os.environ[name] for name in changes if name in os.environ}
@@ -36,7 +39,7 @@ def private_environment() -> Iterator[None]:
             from ray._private import ray_constants
 
             ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before the variable was set
-            yield
+            yield home
         finally:
             for name in changes:
                 os.environ.pop(name, None)
@@ -52,8 +55,8 @@ def connected(address: str | None) -> Iterator[Any]:
     with ExitStack() as stack:
         private: dict[str, Any] = {}
         if address is None:
-            stack.enter_context(private_environment())
             private = {"num_cpus": PRIVATE_CPUS, "object_store_memory": OBJECT_STORE_BYTES, "include_dashboard": False}
+            private["_temp_dir"] = stack.enter_context(private_environment())
         import ray
 
         on_term = signal.getsignal(signal.SIGTERM)

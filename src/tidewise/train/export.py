@@ -55,8 +55,12 @@ def with_int8(out: Path, scorer: Scorer, held: Sequence[Batch], scores: Array) -
     graph, draft = out / bundle.graph.name, out / ".draft.onnx"
     if graph.stat().st_size < INT8_FROM_BYTES or min(labels.sum(), (1 - labels).sum()) < INT8_FROM_ROWS:
         return bundle, None
+    import onnx
     from onnxruntime import quantization
 
+    network = onnx.load_from_string(graph.read_bytes()).graph
+    constants = {each.name for each in network.initializer}
+    sums = [node.name for node in network.node if node.op_type == "Gemm" and node.input[0] in constants]  # too cheap
     inputs = ({INPUT: scorer.fields(batch.tokens)} for batch in held[:CALIBRATION_INPUTS])
     logging.disable(logging.WARNING)  # it advises a step that these graphs do not need
     try:
@@ -65,6 +69,7 @@ def with_int8(out: Path, scorer: Scorer, held: Sequence[Batch], scores: Array) -
             draft,
             SimpleNamespace(get_next=lambda: next(inputs, None)),
             op_types_to_quantize=["Gemm", "MatMul", "Relu"],
+            nodes_to_exclude=sums,
             per_channel=True,
             reduce_range=True,  # or sums saturate on processors without VNNI
             activation_type=quantization.QuantType.QUInt8,
@@ -83,7 +88,7 @@ def _write_layer(out: Path, parts: Sequence[Mapping[str, Array]], dim: int) -> F
     """An evicted key points to a last row of zeros, so that it scores as an unknown one and hides older rows."""
     count, evicted = (sum(len(part.get(name, ())) for part in parts) for name in ("keys", "evicted"))
     shapes = {
-        "slots": ((index.slots_for(count + evicted), 2), np.int64),
+        "slots": ((index.slots_for(count + evicted) // 4 * 4, 2), np.int64),  # so that rows start on a cache line
         "rows": ((count + 1, dim), parts[0]["rows"].dtype),
     }
     layer, at = Layer(**create_arrays(draft := out / ".draft.safetensors", shapes)), 0

@@ -64,7 +64,7 @@ def _for(seconds: float, steps: Iterator[Step], faults: list[InputError]) -> Ite
 def _export(out: Path, trainer: Trainer, store: Store, earlier: Bundle | None, group: Group) -> Bundle:
     earlier = None if earlier is None or outgrown(out, earlier) else earlier
     with TemporaryDirectory(dir=out, prefix=".changes") as changes:
-        store.save_changes(Path(changes), everything=earlier is None)
+        store._save_changes(Path(changes), everything=earlier is None)
         bundle = bundle_of(out, trainer.checkpoint(), trainer.learner.graph(), Path(changes), earlier)
     bundle.publish(out)
     group.note(f"Exported {'an increment' if earlier else 'the whole model'} after {bundle.rows_learned:,} rows")

@@ -103,7 +103,7 @@ RANKER = Recipe("tidewise.train.dense:Classifier", {}, {"lr": 0.03, "damping": 5
 LINEAR = Recipe(
     "tidewise.train.linear:Linear",
     {"dim": 1, "scale": 0.0, "batch": 1024},
-    {"lr": 0.2, "damping": 30},
+    {"lr": 0.1, "damping": 10},
     takes=STREAMED,
     adapted=specs.with_intercept,
 )

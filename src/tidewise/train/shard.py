@@ -93,7 +93,7 @@ class Shard:
         return send(link, Op.DONE, behind, reply)
 
     def _call(self, name: str, folder: str = "", *arguments: Any) -> int:
-        if name in ("save", "load", "save_changes"):
+        if name in ("save", "load", "_save_changes"):
             getattr(self._store, name)(Path(folder), *arguments)
         return len(self._store.table)
 

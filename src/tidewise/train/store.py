@@ -20,7 +20,7 @@ class Store(Protocol):
     def flush(self) -> None: ...
     def save(self, folder: Path) -> None: ...
     def load(self, folder: Path) -> None: ...
-    def save_changes(self, folder: Path, everything: bool = False) -> None: ...
+    def _save_changes(self, folder: Path, everything: bool = False) -> None: ...
 
 
 class LocalStore:
@@ -45,5 +45,5 @@ class LocalStore:
         for file in table_files(folder):
             self.table.load(file, self._shard, self._shards)
 
-    def save_changes(self, folder: Path, everything: bool = False) -> None:
-        self.table.save_changes(folder / table_file(self._shard), everything)
+    def _save_changes(self, folder: Path, everything: bool = False) -> None:
+        self.table._save_changes(folder / table_file(self._shard), everything)

@@ -23,7 +23,7 @@ from tidewise.train import updates
 from tidewise.train.arena import Arena
 
 CHANGED, CLOCK_SHIFT, MAX_CLOCK = 1 << 32, 33, 2**30 - 1
-"""Above the row, an index entry holds whether the row was used since `save_changes`, and when it last was."""
+"""Above the row, an index entry holds whether the row was used since `_save_changes`, and when it last was."""
 DAMPING = {"sgd": 0.0, "adagrad": 1e-10, "adam": 1e-8, "ftrl": 1.0}
 GROWTH = 1.4  # of the index, which so stays between 54% and 75% full
 SLOT_BYTES = 16
@@ -132,9 +132,9 @@ class Table:
     def save(self, path: str | PathLike[str]) -> None:
         """The rows, the optimizer's state and the ages, as one safetensors file, written whole or not at all."""
         with self._lock:
-            self.copy_out(path)
+            self._copy_out(path)
 
-    def copy_out(self, path: str | PathLike[str], since: int = 0) -> int:
+    def _copy_out(self, path: str | PathLike[str], since: int = 0) -> int:
         """`save`, while other threads go on, of the rows used `since` an earlier call, which returned that number.
 
         The copies, loaded in order, equal the table if it was at rest during the last, and has evicted nothing.
@@ -176,7 +176,7 @@ class Table:
                 used = np.maximum(self._clock - stored["ages"][own].astype(np.int64), 0)
                 index.insert(self._slots, keys, used << CLOCK_SHIFT | CHANGED | places + 1)
 
-    def save_changes(self, path: str | PathLike[str], everything: bool = False) -> None:
+    def _save_changes(self, path: str | PathLike[str], everything: bool = False) -> None:
         """`keys` and `rows` used since the last call, and the keys `evicted` since. The first call writes all."""
         with self._lock, replacing(Path(path)) as draft:
             everything = everything or self._evicted is None

@@ -7,9 +7,9 @@ from numba import types
 from numba.extending import overload
 
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import AHEAD, kernel, prefetch
+from tidewise.contracts.compiled import AHEAD, kernel
 from tidewise.features.index import mix
-from tidewise.features.lanes import add_scaled
+from tidewise.features.lanes import add_scaled, expect_row
 from tidewise.features.pooling import HALF_SHIFT, widened
 
 OPTIMIZERS = ("sgd", "adagrad", "adam", "ftrl")
@@ -60,10 +60,10 @@ def initialise(keys: Array, places: Array, rows: Array, state: Array, seed: int,
 @kernel
 def gather(places: Array, out: Array, rows: Array) -> None:
     """Into zeros, which stay at -1."""
-    dim = out.shape[1]
+    dim, flat = out.shape[1], rows.reshape(rows.size)
     for i in range(len(places)):
         if i + AHEAD < len(places):
-            prefetch(rows, places[i + AHEAD])
+            expect_row(flat, places[i + AHEAD], dim)
         if places[i] >= 0:
             add_scaled(out, i * dim, rows, places[i] * dim, dim, 1)
 
@@ -81,11 +81,11 @@ def summed(places: Array, gradients: Array, count: int) -> Array:
 def step(places: Array, gradients: Array, rows: Array, state: Array, kind: int, settings: Array, clock: int) -> None:
     """One step for each of some different rows. `settings` are float32: lr, damping, l1, l2."""
     lr, damping, l1, l2 = settings[0], settings[1], settings[2], settings[3]
-    dim = rows.shape[1]
+    dim, flat, flat_state = rows.shape[1], rows.reshape(rows.size), state.reshape(state.size)
     for i in range(len(places)):
         if i + AHEAD < len(places):
-            prefetch(rows, places[i + AHEAD])
-            prefetch(state, places[i + AHEAD])
+            expect_row(flat, places[i + AHEAD], dim)
+            expect_row(flat_state, places[i + AHEAD], state.shape[1])
         if places[i] < 0:
             continue
         at, noise = np.uint64(places[i]), (clock << 34) + places[i] * dim

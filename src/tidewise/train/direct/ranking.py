@@ -48,15 +48,21 @@ class Ranker(Weights):
 
     def graph(self) -> bytes:
         graph, (count, dim) = Graph(*self._shape), self._shape
-        flat, factors = graph.reshaped(INPUT, self._width), (np.arange(dim)[:, None] > 0) / np.float32(2)
-        totals = graph("MatMul", flat, np.tile(np.eye(dim, dtype=np.float32), (count, 1)))  # faster than ReduceSum
+        factors, totals = (np.arange(dim) > 0) / np.float32(2), graph("ReduceSum", INPUT, np.array([1]), keepdims=0)
+
+        def weighted(weights: Array, source: str) -> str:
+            return graph("Gemm", weights[None], source, transB=1)  # several times faster than the other way round
+
         terms = [
-            graph("MatMul", totals, np.eye(dim, 1, dtype=np.float32)),
-            graph("MatMul", graph("Mul", totals, totals), factors),
-            graph("MatMul", graph("Mul", flat, flat), np.tile(-factors, (count, 1))),
-            *([self._deep.export(self.values, graph, flat)] if self._deep else []),
+            weighted(np.eye(dim, dtype=np.float32)[0], totals),
+            weighted(factors, graph("Mul", totals, totals)),
+            weighted(np.tile(-factors, count), graph.reshaped(graph("Mul", INPUT, INPUT), self._width)),
         ]
-        graph.output(SCORE, graph.reshaped(graph("Sigmoid", graph("Sum", *terms, self.values["bias"]))))
+        logits = graph.reshaped(graph("Add", graph("Sum", *terms), self.values["bias"]))
+        if self._deep:
+            deep = self._deep.export(self.values, graph, graph.reshaped(INPUT, self._width))
+            logits = graph("Add", logits, graph.reshaped(deep))
+        graph.output(SCORE, graph("Sigmoid", logits))
         return bytes(graph)
 
     def _forward(self, fields: Array) -> tuple[Array, Array, list[Array]]:

@@ -57,7 +57,7 @@ class ShardTask(Shard):
             self._store.load(folder)
 
     def copy_out(self, file: Path, since: int) -> int:
-        return self._store.table.copy_out(file, since)
+        return self._store.table._copy_out(file, since)
 
     def copy_in(self, file: Path) -> None:
         self._store.table.load(file)
