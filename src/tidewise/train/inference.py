@@ -109,7 +109,7 @@ def _tower(name: str, texts: dict[str, list[str]], pair: tuple[str, str]) -> Tow
 
 def _features(name: str, texts: list[str], mark: str | None, leading: bool) -> Iterator[dict[str, Any]]:
     """The user's or the item's own column, which is `leading`, is never a number."""
-    counts = Counter(text for text in texts if text not in spelling.ABSENT)
+    counts = Counter({text: count for text, count in Counter(texts).items() if text not in spelling.ABSENT})
     filled = counts.total()
     if NAMES_A_ROW.match(name) and len(counts) == len(texts) and not leading:
         return

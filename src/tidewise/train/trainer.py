@@ -99,8 +99,8 @@ class Trainer:
     def run(self) -> Path | None:
         """Passes until the validation loss stops falling. Returns the last checkpoint, or None if asked to stop."""
         job, log = self._job, Log(self._job.data, self.feed.columns)
-        if job.validation and not self.course.steps:
-            self._validation()  # a bad file fails now, and not after a pass
+        if not self.course.steps:
+            self._validation()  # a bad row among them fails now, and not after a pass
         while self.course.epochs == self.position.epoch or self._wants_more():
             if self.course.epochs > self.position.epoch:
                 self.position = Position(epoch=self.course.epochs)

@@ -1,5 +1,6 @@
 """A worker or a shard as a Ray actor, and the supervisor's view of one."""
 
+import gc
 import os
 import shlex
 import signal
@@ -25,6 +26,7 @@ class Host:
 
     def __init__(self, kind: type, *arguments: Any) -> None:
         at_home()
+        gc.set_threshold(100_000)  # or collecting takes a quarter of the time until it is ready
         self._noticed = False
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_noticed", True))
         self._task = kind(*arguments)
