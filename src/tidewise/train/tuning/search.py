@@ -34,7 +34,8 @@ from tidewise.train.tuning.spaces import EPOCHS, distribution, nearest, space_of
 JOURNAL, VERSION = "study.jsonl", 1
 RANDOM_TRIALS = 6  # before the sampler has enough to go by
 RECENT, HOPE = 0.3, 0.7
-"""A trial is given up unless it would lead after HOPE times as many passes again, at the pace of its RECENT ones."""
+"""A trial is given up unless the pace of its RECENT passes would bring it into the lead: within HOPE times as many
+again, or by the pass at which the leader was best."""
 MERITS = {"auc": 0.5, "recall_at_10": 0.0}  # what a frontier is judged by, and what chance alone gets of it
 TIMED_ROWS, TIMINGS = 1000, 7
 
@@ -137,7 +138,8 @@ class Search:
             return False
         recent = max(round(RECENT * len(losses)), 1)
         pace = (min(losses[:-recent]) - min(losses)) / recent
-        return bool(min(losses) - HOPE * len(losses) * pace > kept[0].values[0])
+        ahead = max(HOPE * len(losses), kept[0].user_attrs["passes"] - len(losses))
+        return bool(min(losses) - ahead * pace > kept[0].values[0])
 
     def _try(self, trial: optuna.Trial, launcher: Group) -> list[float] | None:
         """A pruned trial keeps the loss that it reached, which tells the sampler more than that it was pruned."""
@@ -157,6 +159,7 @@ class Search:
             outcome = dispatch.train(job, watcher)
             assert outcome is not None
             values = self._values(outcome, job)
+            trial.set_user_attr("passes", int(np.argmin(np.array(outcome.checkpoint.course.validation_loss)[:, 1])) + 1)
             trial.set_user_attr("figures", outcome.quality.figures)
         except PrunedError:
             values = [min(losses)]
