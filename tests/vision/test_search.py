@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from fastapi.testclient import TestClient
 from PIL import Image
+from safetensors.torch import save_file
 
 from tests.vision.drawings import page, product, seen
 from tidewise.vision import Describer
@@ -83,12 +85,12 @@ def test_the_example_takes_its_sizes_from_knobs(text_model, search_model, produc
     ]
 
 
-@pytest.mark.parametrize("kind", ["Dinov2", "ResNet"])
+@pytest.mark.parametrize("kind", ["Dinov2", "ViT", "ResNet"])
 def test_a_transformers_backbone_runs_from_onnx_at_any_size(tmp_path, kind):
     import transformers
 
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 56}
-    sizes = sizes if kind == "Dinov2" else {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4}
+    sizes = sizes if kind != "ResNet" else {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4}
     getattr(transformers, f"{kind}Model")(getattr(transformers, f"{kind}Config")(**sizes)).save_pretrained(tmp_path)
     pixels = np.array(page(0)[0])
     features = Graph(backbone_graph(str(tmp_path)), "features")(pixels)[0]
@@ -96,6 +98,31 @@ def test_a_transformers_backbone_runs_from_onnx_at_any_size(tmp_path, kind):
     assert features == pytest.approx(
         load_backbone(str(tmp_path))(torch.from_numpy(pixels)[None])[0][0].numpy(), abs=1e-3
     )
+
+
+@pytest.mark.parametrize("block", ["basic", "bottleneck"])
+def test_timms_resnet_weights_give_what_transformers_own_resnet_does(tmp_path, block):
+    from transformers import ResNetConfig, ResNetModel
+
+    model = ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 16, 16], depths=[2] * 4, layer_type=block))
+    model(torch.randn(2, 3, 64, 64))  # moves the running statistics
+    model.save_pretrained(tmp_path / "theirs")
+    names = {
+        r"embedder.embedder.convolution": "conv1",
+        r"embedder.embedder.normalization": "bn1",
+        r"encoder.stages.(\d).layers": lambda found: f"layer{int(found[1]) + 1}",
+        r"layer\.(\d).convolution": lambda found: f"conv{int(found[1]) + 1}",
+        r"layer\.(\d).normalization": lambda found: f"bn{int(found[1]) + 1}",
+        r"shortcut.convolution": "downsample.0",
+        r"shortcut.normalization": "downsample.1",
+    }
+    weights = model.state_dict()
+    for old, new in names.items():
+        weights = {re.sub(old, new, key): tensor for key, tensor in weights.items()}
+    save_file(weights, tmp_path / "model.safetensors")
+    pixels = torch.from_numpy(np.array(product(0)))[None]
+    ours, theirs = (load_backbone(str(folder))(pixels)[0] for folder in (tmp_path, tmp_path / "theirs"))
+    assert ours.std() > 0.01 and torch.allclose(ours, theirs, atol=1e-5)
 
 
 def test_bad_input_is_refused(tidewise, products, pages, tmp_path):

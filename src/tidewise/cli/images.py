@@ -156,7 +156,7 @@ def _pictures(folder: Path) -> list[Path]:
     from tidewise.vision.pictures import find_pictures
     from tidewise.vision.text.results import is_result
 
-    return find_pictures(folder, is_result)
+    return find_pictures(folder, is_result, _note)
 
 
 def _rendered_model() -> Path:

@@ -66,6 +66,8 @@ class TextModel(_ImageModel, frozen=True):
     maker = "tidewise images train text"
     format: Literal["tidewise.text"] = "tidewise.text"
     threshold: Annotated[float, Field(gt=0, lt=1)]
+    two_sizes: bool = False
+    """Whether tall text is looked for in a smaller copy of the picture."""
 
 
 class SearchModel(_ImageModel, frozen=True):

@@ -102,7 +102,8 @@ def _conv(weights: Mapping[str, Tensor], conv: str, norm: str, stride: int) -> n
     outputs, inputs, kernel, _ = weights[f"{conv}.weight"].shape
     layers = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs)
     for layer, name in zip(layers, (conv, norm), strict=True):
-        layer.load_state_dict({key: weights.get(f"{name}.{key}", own) for key, own in layer.state_dict().items()})
+        keys = layer.state_dict().keys() - {"num_batches_tracked"}
+        layer.load_state_dict({key: weights[f"{name}.{key}"] for key in keys}, strict=False)
     return nn.Sequential(*layers)
 
 

@@ -24,12 +24,16 @@ class UnreadableError(InputError):
     """One picture cannot be used. The others still can."""
 
 
-def find_pictures(folder: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> list[Path]:
+def find_pictures(
+    folder: Path, leave_out: Callable[[Path], bool] = lambda _: False, warn: Warn = lambda _: None
+) -> list[Path]:
     """At any depth, sorted. Hidden names and links to folders are passed over."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     found: list[Path] = []
-    for root, folders, names in os.walk(folder):
+    for root, folders, names in os.walk(
+        folder, onerror=lambda error: warn(f"Skipped {error.filename}: {error.strerror}")
+    ):
         folders[:] = [name for name in folders if not name.startswith(".") and not leave_out(Path(root, name))]
         paths = (Path(root, name) for name in names if not name.startswith("."))
         found += (path for path in paths if path.suffix.lower() in SUFFIXES | UNREAD_SUFFIXES)
@@ -60,7 +64,7 @@ def open_sized(path: Path, side: int | None = None) -> tuple[Image.Image, tuple[
             picture = _rgb(stored)
             picture.info.clear()
     except UnidentifiedImageError as error:
-        raise UnreadableError(f"{path}: it is not a picture in {', '.join(FORMATS)} format") from error
+        raise UnreadableError(f"{path}: it is damaged, or not a picture in {', '.join(FORMATS)} format") from error
     except Image.DecompressionBombError as error:
         raise UnreadableError(f"{path}: it has more than the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # the decoders raise many kinds on a damaged file

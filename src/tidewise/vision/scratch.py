@@ -1,14 +1,13 @@
 """Arrays that may not fit in memory."""
 
-from tempfile import TemporaryFile
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
-from tidewise.contracts.arrays import Array
+from tidewise.contracts.arrays import Array, create_arrays
 
 
 def scratch_array(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Zeros, in a file with no name, so that nothing is left behind however the process ends."""
-    with TemporaryFile() as file:
-        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+    """Zeros, in a file that loses its name at once, so that nothing is left behind however the process ends."""
+    with TemporaryDirectory(prefix="tidewise") as folder:
+        return create_arrays(Path(folder, "scratch"), {"scratch": (shape, dtype)})["scratch"]

@@ -13,6 +13,7 @@ WHOLE = np.array([1.0, 1.0, 0.0, 0.0])
 MAX_SCALE = 2.6
 TRIES, LEAST_MATCHES = 150, 7
 LEAST_COSINE = 0.45
+FLAT_SLOPE, HOPELESS = 0.5, 0.3
 ROUNDS, SETTLED = 12, 0.08  # a step of fewer pixels is the last
 
 
@@ -76,18 +77,18 @@ def _refit(matches: Array, placing: Array, cell: float, agreeing: Array) -> int:
 
 
 def refined(these: Array, those: Array, start: Array, spread: float, rounds: int = ROUNDS) -> tuple[Array, float]:
-    """Lucas-Kanade on float32 grey levels, with a gain and an offset. Pixels that differ by much more than `spread`,
-    as under a banner, lose their say. Also returns the share of their common edges that agree."""
-    fit = np.append(start, (1.0, 0.0))
+    """Lucas-Kanade on float32 grey levels. Returns the placing followed by a gain and an offset, and the share of the
+    common edges that agree. Pixels that differ by much more than `spread`, as under a banner, lose their say."""
+    fit = np.append(start, (1.0, 0.0))[:6]
     agreed = _descend(these, those, fit, spread, rounds)
-    return fit[:4] if agreed else start, agreed
+    return fit if agreed else start, agreed
 
 
 @kernel
 def _descend(these: Array, those: Array, fit: Array, spread: float, rounds: int) -> float:
     (height, width), (rows, columns) = these.shape, those.shape
     system, slopes, agreed = np.empty((6, 7)), np.empty(7), 0.0
-    for _ in range(rounds):
+    for done in range(rounds):
         system.fill(0)
         edges, agreed, zoom = 0.0, 0.0, (fit[0] * columns / width, fit[1] * rows / height)
         for row in range(1, height - 1):
@@ -96,7 +97,9 @@ def _descend(these: Array, those: Array, fit: Array, spread: float, rounds: int)
             for column in range(1, width - 1 if 0 <= v < rows - 1 else 0):
                 x = (column + 0.5) / width
                 u = (fit[0] * x + fit[2]) * columns - 0.5
-                if not 0 <= u < columns - 1:
+                own_across = (these[row, column + 1] - these[row, column - 1]) / 2
+                own_down = (these[row + 1, column] - these[row - 1, column]) / 2
+                if not 0 <= u < columns - 1 or abs(own_across) + abs(own_down) < FLAT_SLOPE:
                     continue
                 i, j = int(v), int(u)
                 right, below = u - j, v - i
@@ -104,18 +107,18 @@ def _descend(these: Array, those: Array, fit: Array, spread: float, rounds: int)
                 fall = those[i + 1, j] - those[i, j] + right * (lower - upper)
                 own = these[row, column] - 128
                 error = fit[4] * own + fit[5] + 128 - (those[i, j] + right * upper + below * fall)
-                across = _shared(
-                    (these[row, column + 1] - these[row, column - 1]) / 2, (upper + below * (lower - upper)) * zoom[0]
-                )
-                down = _shared((these[row + 1, column] - these[row - 1, column]) / 2, fall * zoom[1])
+                across = _shared(own_across, (upper + below * (lower - upper)) * zoom[0])
+                down = _shared(own_down, fall * zoom[1])
                 edge = abs(across) + abs(down)
+                if edge == 0:
+                    continue
                 weight = 1 / (1 + (error / (spread + edge / 4)) ** 2) ** 2
                 edges, agreed = edges + min(edge, 20.0), agreed + min(edge, 20.0) * weight
                 weight /= 1 + edge / 20  # or one strong edge, such as a banner's, would outweigh all the rest
                 slopes[2], slopes[3] = across * width / fit[0], down * height / fit[1]
                 slopes[0], slopes[1], slopes[4], slopes[5], slopes[6] = slopes[2] * x, slopes[3] * y, -own, -1.0, error
                 for a in range(6):
-                    for b in range(7):
+                    for b in range(a, 7):
                         system[a, b] += weight * slopes[a] * slopes[b]
         agreed /= edges + 1e-6
         _eliminate(system)
@@ -125,7 +128,7 @@ def _descend(these: Array, those: Array, fit: Array, spread: float, rounds: int)
             moved += abs(system[a, 6] / system[a, a]) * width if a < 4 else 0.0
         if not (1 / MAX_SCALE < fit[0] < MAX_SCALE and 1 / MAX_SCALE < fit[1] < MAX_SCALE and 0.5 < fit[4] < 2):
             return 0.0
-        if moved < SETTLED:
+        if moved < SETTLED or (done >= 3 and agreed < HOPELESS):
             break
     return agreed
 
@@ -138,9 +141,11 @@ def _shared(one: float, other: float) -> float:
 
 @inlined
 def _eliminate(system: Array) -> None:
-    """Gauss-Jordan, damped so that a flat picture stays where it is. Numba's own solver needs SciPy."""
+    """Gauss-Jordan from the upper triangle, damped so that a flat picture stays put. Numba's own needs SciPy."""
     for a in range(6):
         system[a, a] += 1e-4 * system[a, a] + (1e3 if a < 5 else 1.0)
+        for b in range(a):
+            system[a, b] = system[b, a]
     for a in range(6):
         for b in range(6):
             share = system[b, a] / system[a, a] if b != a else 0.0
@@ -150,6 +155,6 @@ def _eliminate(system: Array) -> None:
 
 def overlap(placing: Array) -> tuple[Array, Array]:
     """The shared part as a box (x0, y0, x1, y1) in each picture. It may be empty."""
-    scale, shift = np.tile(placing[:2], 2), np.tile(placing[2:], 2)
+    scale, shift = np.tile(placing[:2], 2), np.tile(placing[2:4], 2)
     first = ((np.array([0, 0, 1, 1]) - shift) / scale).clip(0, 1)
     return first, (first * scale + shift).clip(0, 1)

@@ -7,42 +7,42 @@ import numpy as np
 from tidewise.contracts.arrays import Array
 from tidewise.vision.duplicates.differences import CELL
 
-MAX_BANNER, ANY_BANNER, CAPTION, CORNER = 0.36, 0.25, 0.17, 0.32
-"""Depths, as shares of a picture: of a plain banner, of any full-width one, of loose text, and of a corner's badge."""
-SOLID, PLAIN, NEAR_LEVELS = 0.75, 0.45, 24
+MAX_BANNER, ANY_BANNER, CORNER, CAPTION = 0.36, 0.31, 0.34, 0.15
+"""Depths, as shares: of a plain banner, of any full-width one, and of anything in a corner or the rim."""
+SOLID, PLAIN, INKED = 0.7, 0.45, 0.62
+NEAR_LEVELS, FAR_LEVELS = 24, 48
 
 
 def banner_cells(excess: Array, pixels: tuple[Array, Array], boxes: tuple[Array, Array]) -> Array:
     """Which cells lie in banners that run across, or else in ones that run down. `boxes` say what part of each whole
     picture the `pixels` are."""
-    across = _bands(excess, pixels, boxes, True)
+    across = _bands(excess, pixels, np.array(boxes), True)
     if not excess[~across].any():
         return across
     turned = pixels[0].swapaxes(0, 1), pixels[1].swapaxes(0, 1)
-    down = _bands(excess.T, turned, (boxes[0][[1, 0, 3, 2]], boxes[1][[1, 0, 3, 2]]), False).T
+    down = _bands(excess.T, turned, np.array(boxes)[:, [1, 0, 3, 2]], False).T
     return down if excess[~down].sum() < excess[~across].sum() else across
 
 
-def _bands(excess: Array, pixels: tuple[Array, Array], boxes: tuple[Array, Array], across: bool) -> Array:
-    covered, (rows, columns) = np.zeros(excess.shape, bool), excess.shape
+def _bands(excess: Array, pixels: tuple[Array, Array], boxes: Array, across: bool) -> Array:
+    """Less passes for a banner at the side, where wide templates put their product."""
+    covered, (rows, columns), (x0, y0, x1, y1) = np.zeros(excess.shape, bool), excess.shape, boxes.T
     for first, end in _runs(excess.sum(1) > 0.3):
+        top, bottom = (y0 + (y1 - y0) * (row / rows) for row in (first + 0.5, end - 0.5))
+        if (bottom - top).min() > MAX_BANNER:
+            continue
         differing = excess[first:end] > 0
-        left, right = np.flatnonzero(differing.any(0))[[0, -1]] + (0, 1)
+        left, right = (x0 + (x1 - x0) * (k + 0.5) / columns for k in np.flatnonzero(differing.any(0))[[0, -1]])
+        depths, sideways = np.minimum(bottom, 1 - top), np.minimum(right, 1 - left)  # in each picture
+        solid = np.sort(differing.mean(1))[len(differing) // 2] >= SOLID
         trim = CELL if end - first > 2 else 0  # the first and last rows are only partly under it
-        for picture, (x0, y0, x1, y1) in zip(pixels, boxes, strict=True):
-            top, bottom = (y0 + (y1 - y0) * (row / rows) for row in (first + 0.5, end - 0.5))
-            if bottom - top > MAX_BANNER:
-                continue
-            depth = min(bottom, 1 - top)
-            sideways = min(x0 + (x1 - x0) * (right - 0.5) / columns, 1 - x0 - (x1 - x0) * (left + 0.5) / columns)
-            solid = differing.mean(1).max() >= SOLID and np.sort(differing.mean(1))[len(differing) // 2] >= SOLID
-            band = picture[first * CELL + trim : end * CELL - trim].reshape(-1, 3)
-            if (
-                (across and (depth <= CAPTION or max(depth, sideways) <= CORNER or (solid and depth <= ANY_BANNER)))
-                or (solid and _plain(band))
-                or (depth <= MAX_BANNER and _lettering(band))
-            ):
-                covered[first:end] = True
+        bands = [each[first * CELL + trim : end * CELL - trim].reshape(-1, 3) for each in pixels]
+        at_the_rim = depths.max() <= CAPTION or np.maximum(depths, sideways).max() <= CORNER
+        covered[first:end] = (across and (at_the_rim or (solid and depths.min() <= ANY_BANNER))) or any(
+            (solid and bottom[k] - top[k] <= MAX_BANNER and _plain(bands[k]))
+            or (depths[k] <= MAX_BANNER and (_lettering(bands[k]) or (across and _inked(bands[k], bands[1 - k]))))
+            for k in range(2)
+        )
     return covered
 
 
@@ -50,15 +50,35 @@ def _runs(marks: Array) -> Iterator[list[int]]:
     yield from np.flatnonzero(np.diff(marks, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
+def _usual(pixels: Array) -> Array:
+    median: Array = np.partition(pixels, len(pixels) // 2, 0)[len(pixels) // 2]
+    return median
+
+
+def _share_near(pixels: Array, levels: float) -> float:
+    return float((np.abs(pixels - _usual(pixels)).max(1) < levels).mean())
+
+
 def _plain(band: Array) -> bool:
     """Mostly of one colour."""
-    return bool((np.abs(band - np.median(band, axis=0)).max(1) < NEAR_LEVELS).mean() >= PLAIN)
+    return _share_near(band, NEAR_LEVELS) >= PLAIN
 
 
 def _lettering(band: Array) -> bool:
-    """One ink on one colour: a banner that differs only in its words, or in nothing else from a like background."""
-    offsets = band - np.median(band, axis=0)
+    """One ink on one colour: a banner that differs only in its words, or is of the background's own colour."""
+    offsets = band - _usual(band)
     ink = offsets.T @ np.linalg.norm(offsets, axis=1)
     ink /= np.linalg.norm(ink) + 1e-6
     stray = np.linalg.norm(offsets - np.outer(offsets @ ink, ink), axis=1) > NEAR_LEVELS
-    return _plain(band) and bool(stray.mean() < 0.02)
+    return bool(stray.mean() < 0.02) and _plain(band)
+
+
+def _inked(band: Array, beneath: Array) -> bool:
+    """What is new in `band` is of one colour, as loose words or a badge are, and is not a label that changed colour."""
+    apart = np.abs(band - beneath).max(1)
+    if not (new := apart > max(FAR_LEVELS, np.quantile(apart, 0.99) / 2)).any():
+        return False
+    was_a_label = _share_near(beneath[new], NEAR_LEVELS) >= INKED and (
+        np.abs(_usual(beneath[new]) - _usual(beneath)).max() > FAR_LEVELS
+    )
+    return _share_near(band[new], FAR_LEVELS) >= INKED and not was_a_label

@@ -1,6 +1,8 @@
 """Which pairs are worth a look: neighbours by VLAD, with a codebook and a whitening fitted to the folder itself.
 
-What many of its pictures share, such as a template, then counts for little."""
+Local features count by their rarity, or all ads in one template would be nearer to each other than to their crops."""
+
+import math
 
 import faiss
 import numpy as np
@@ -8,26 +10,29 @@ import numpy as np
 from tidewise.contracts.arrays import Array
 
 CLUSTERS, DIM = 32, 256
-SAMPLED_PICTURES, SAMPLED_FEATURES = 1500, 20_000
+SAMPLED_PICTURES, SAMPLED_FEATURES = 1500, 8000
 NEIGHBOURS, AFFORDED_PAIRS = 6, 2000
 """For each picture and view; and a small folder gets more, up to so many pairs in all."""
-FOCUS = (2.0, 0.22)  # the two views: standard deviations of a window on the middle, as shares of the side
+BANK, ALIKE = 4096, 0.55
+FOCUS = 0.25  # the standard deviation of the window on the middle, as a share of the side
 CHUNK = 256
 
 
 def views_of(features: Array) -> list[Array]:
     """From int8 (pictures, places, width), unit descriptors (pictures, dim) of the whole and of the middle."""
     random, (count, places, width) = np.random.default_rng(0), features.shape
-    sample = np.sort(random.permutation(count)[:SAMPLED_PICTURES])
-    means = faiss.Kmeans(width, CLUSTERS, niter=8, seed=0, min_points_per_centroid=1)
-    means.train(features[random.choice(sample, SAMPLED_FEATURES), random.integers(places, size=SAMPLED_FEATURES)] / 127)
-    axis = (np.arange(side := round(places**0.5)) + 0.5) / side - 0.5
+    rarity, sample = _rarity(features, random), np.sort(random.permutation(count)[:SAMPLED_PICTURES])
+    chances = rarity[sample].ravel().astype(float)
+    drawn = random.choice(len(chances), SAMPLED_FEATURES, p=chances / chances.sum())
+    means = faiss.Kmeans(width, CLUSTERS, niter=8, seed=0)
+    means.train(features[sample[drawn // places], drawn % places] / np.float32(127))
+    axis = (np.arange(side := math.isqrt(places), dtype=np.float32) + 0.5) / side - 0.5
+    middle = np.exp(-np.add.outer(axis**2, axis**2).ravel() / (2 * FOCUS**2))
     views, centres = [], np.asarray(means.centroids)
-    for focus in FOCUS:
-        window = np.exp(-np.add.outer(axis**2, axis**2).ravel() / (2 * focus**2)).astype(np.float32)
-        known = np.concatenate([_vlad(features[rows], centres, window) for rows in _chunks(sample)])
+    for weights in rarity**2, rarity * middle:
+        known = np.concatenate([_vlad(features[rows], centres, weights[rows]) for rows in _chunks(sample)])
         mean, axes = _half_whitening(known)
-        parts = (_vlad(features[rows], centres, window) for rows in _chunks(np.arange(count)))
+        parts = (_vlad(features[rows], centres, weights[rows]) for rows in _chunks(np.arange(count)))
         views.append(np.concatenate([(part - mean) @ axes for part in ([known] if len(known) == count else parts)]))
         faiss.normalize_L2(views[-1])
     return views
@@ -43,10 +48,17 @@ def neighbours(views: list[Array], among: Array) -> set[tuple[int, int]]:
     return pairs
 
 
-def _vlad(stored: Array, centres: Array, window: Array) -> Array:
+def _rarity(features: Array, random: np.random.Generator) -> Array:
+    """(pictures, places): 1 for a feature like none in a sample of the folder's, and near 0 for a common one."""
+    every = features.reshape(-1, features.shape[2])
+    bank = every[np.sort(random.choice(len(every), min(BANK, len(every)), replace=False))].T / np.float32(127**2)
+    return np.stack([1 / (1 + np.maximum(each.astype(np.float32) @ bank - ALIKE, 0).sum(1)) for each in features])
+
+
+def _vlad(stored: Array, centres: Array, weights: Array) -> Array:
     features = stored.astype(np.float32) / 127
     nearest = (features @ centres.T - (centres**2).sum(1) / 2).argmax(2)
-    shares = (nearest[:, None] == np.arange(CLUSTERS)[:, None]) * window
+    shares = (nearest[:, None] == np.arange(CLUSTERS)[:, None]) * (weights / weights.mean(1, keepdims=True))[:, None]
     sums = shares @ features - shares.sum(2, keepdims=True) * centres
     vectors: Array = (sums / np.sqrt((sums**2).sum(2, keepdims=True) + 1)).reshape(len(stored), -1)
     return vectors

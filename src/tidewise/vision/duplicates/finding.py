@@ -22,6 +22,7 @@ from tidewise.vision.scratch import scratch_array
 SIDE, THUMBNAIL, CLOSE_SIDE = 176, 64, 512
 OPEN_PICTURES = 256
 LEAST_AGREED, SURELY_AGREED = 0.45, 0.8
+LEAST_CORRELATION = 0.4  # for pictures whose features suggest nothing to be tried as they lie
 SEARCHES = 4
 
 
@@ -46,7 +47,8 @@ class Gallery:
         sample = np.stack([features for _, (_, _, features) in first])
         mean, axes = whitening_of(sample)
         self._thumbnails = scratch_array((len(paths), THUMBNAIL, THUMBNAIL, 3), np.uint8)
-        self.features = scratch_array((len(paths), sample.shape[1] * sample.shape[2], axes.shape[1]), np.int8)
+        self.features = scratch_array((len(paths), sample.shape[1] * sample.shape[2], axes.shape[1]), np.uint8)
+        self.features = self.features.view(np.int8)
         for row, (path, (size, thumbnail, features)) in enumerate(chain(first, read)):
             white = (features.reshape(-1, len(mean)) - mean) @ axes
             self.features[row] = (127 * white / (np.linalg.norm(white, axis=1, keepdims=True) + 1e-6)).round()
@@ -83,17 +85,19 @@ class Gallery:
         """Those that fit well enough to be judged, best first."""
         these, those = (_pyramid(self._thumbnails[each]) for each in (one, other))
         found: list[tuple[Array, float]] = []
-        for start in (*guesses(*(self.features[each] / np.float32(127) for each in (one, other))), WHOLE):
+        starts = list(guesses(self.features[one] / np.float32(127), self.features[other] / np.float32(127)))
+        a, b = (levels[0].ravel() - levels[0].mean() for levels in (these, those))
+        for start in [*starts, WHOLE] if starts or a @ b > LEAST_CORRELATION * np.sqrt((a @ a) * (b @ b)) else []:
             if any(np.abs(start - known).max() < 0.03 for known, _ in found):
                 continue
             placing, agreed = refined(these[1], those[1], start, 12.0)
             if agreed < SURELY_AGREED:  # the smallest size reaches further, but may lose a good start
-                wider = refined(these[1], those[1], refined(these[0], those[0], start, 16.0)[0], 12.0)
+                wider = refined(these[1], those[1], refined(these[0], those[0], start, 24.0)[0], 12.0)
                 placing, agreed = wider if wider[1] > agreed else (placing, agreed)
             if agreed >= LEAST_AGREED:
                 placing, agreed = refined(these[2], those[2], placing, 8.0)
-            if agreed >= LEAST_AGREED and all(np.abs(placing - known).max() > 0.01 for known, _ in found):
-                found.append((placing, agreed))
+            if agreed >= LEAST_AGREED and all(np.abs(placing[:4] - known).max() > 0.01 for known, _ in found):
+                found.append((placing[:4], agreed))
         return [placing for placing, _ in sorted(found, key=lambda each: -each[1])]
 
 

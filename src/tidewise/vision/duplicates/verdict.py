@@ -44,7 +44,7 @@ def judge(one: View, other: View, placing: Array) -> Verdict:
     if shares[1] < LEAST_SHARED[0] or shares[0] < LEAST_SHARED[1]:
         return Verdict.UNRELATED
     pixels = _on_one_grid(one, other, boxes)
-    nudge = refined(pixels[0] @ LUMA, pixels[1] @ LUMA, WHOLE, 5.0, 6)[0]
+    nudge = refined(pixels[0] @ LUMA, pixels[1] @ LUMA, WHOLE, 5.0, 6)[0][:4]
     if np.abs(nudge - WHOLE).max() * max(pixels[0].shape) > 0.15:
         boxes = overlap(_nudged(nudge, boxes))
         if min((box[2:] - box[:2]).min() for box in boxes) < 0.1:

@@ -11,7 +11,8 @@ from tidewise.vision.text.canvas import Scene, visible
 from tidewise.vision.text.lettering import Lettering
 
 PAGE_SHARE = 0.3
-LEAST_CONTRAST = 70  # in grey levels
+TALLEST = 80  # pixels; taller text is found in a smaller copy of its picture
+LEAST_CONTRAST = 55  # in grey levels
 MARGIN = 0.12  # around the ink, in heights: people draw boxes so, and OCR engines expect it
 
 
@@ -20,7 +21,7 @@ class Rendered:
         self._lettering = Lettering()
 
     def __call__(self, random: np.random.Generator, side: int) -> Scene:
-        size = int(side * random.uniform(0.45, 1.2)), int(side * random.uniform(0.45, 1.2))
+        size = int(side * random.uniform(0.5, 1.3)), int(side * random.uniform(0.45, 1.2))
         page = random.random() < PAGE_SHARE
         sheet = _Sheet((paper if page else backdrop)(size, random), self._lettering, random)
         sheet.print_page() if page else sheet.lay_out_ad()
@@ -34,7 +35,7 @@ class _Sheet:
 
     def print_page(self) -> None:
         random, (width, bottom) = self._random, self.picture.size
-        usual, pitch, y = np.exp(random.uniform(np.log(5), np.log(15))), random.uniform(1.25, 2), random.uniform(0, 40)
+        usual, pitch, y = np.exp(random.uniform(np.log(5), np.log(18))), random.uniform(1.25, 2), random.uniform(0, 40)
         shade, margin = int(random.uniform(0, 130)), random.uniform(0.02, 0.15) * width
         while y < bottom - usual:
             height, kind = usual * random.choice([1, 1, 1, 1, 1, 1.2, 1.6]), random.random()
@@ -54,9 +55,9 @@ class _Sheet:
 
     def lay_out_ad(self) -> None:
         random, taken = self._random, np.zeros((0, 4))
-        for _ in range(random.integers(14)):
-            height = np.exp(random.uniform(np.log(7), np.log(min(130, max(self.picture.height / 3, 8)))))
-            room, pitch = self.picture.width * random.uniform(0.5, 1), height * random.uniform(1.2, 1.8)
+        for _ in range(random.choice([0, 3, 10, 20, 20])):
+            height = np.exp(random.uniform(np.log(7), np.log(min(TALLEST, max(self.picture.height / 3, 8)))))
+            room, pitch = self.picture.width * random.uniform(0.5, 1), height * random.uniform(1.12, 1.8)
             lines = (self._line(height, room, 6) for _ in range(random.choice([1, 1, 1, 2, 3, 4])))
             if not (masks := [mask for mask in lines if mask]):
                 continue
@@ -105,7 +106,7 @@ class _Sheet:
 
 def _worn(picture: Image.Image, random: np.random.Generator) -> Image.Image:
     if random.random() < 0.3:
-        picture = picture.filter(ImageFilter.BoxBlur(random.uniform(0.2, 0.8)))
+        picture = picture.filter(ImageFilter.BoxBlur(random.uniform(0.2, 1.1)))
     if random.random() < 0.5:
         picture.save(file := io.BytesIO(), "JPEG", quality=int(random.integers(25, 90)))
         return Image.open(file)

@@ -18,7 +18,7 @@ from tidewise.vision.text.detector import Detector
 
 FORMAT, VERSION = "tidewise.boxes", 1
 BOXES, ANNOTATED, CROPS = "boxes.json", "annotated", "crops"
-CROP_MARGIN = 0.15  # of a line's height, so that no letter is cut
+CROP_MARGIN = 0.04, 0.15  # of a line's width and height, so that no letter is cut
 ANNOTATED_SIDE = 1600
 
 
@@ -78,7 +78,7 @@ def _one(detector: Detector, side: int | None, path: Path, name: Path, draft: Pa
     boxes, scores = detector.find(picture, side)
     for number, place in enumerate(reading_order(boxes), 1):
         box, crop = boxes[place], Path(CROPS, name, f"{number:04}.png")
-        wider = (box + np.array([-1, -1, 1, 1]) * (1 + CROP_MARGIN * (box[3] - box[1]))).clip(0, picture.size * 2)
+        wider = (box + np.outer([-1, 1], 2 + (box[2:] - box[:2]) * CROP_MARGIN).ravel()).clip(0, picture.size * 2)
         (draft / crop).parent.mkdir(parents=True, exist_ok=True)
         picture.crop(tuple(wider)).save(draft / crop, compress_level=3)
         corners = [*np.floor(box[:2] + 0.25).astype(int).tolist(), *np.ceil(box[2:] - 0.25).astype(int).tolist()]

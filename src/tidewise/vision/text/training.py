@@ -24,7 +24,7 @@ from tidewise.vision.pictures import fitted, open_picture
 from tidewise.vision.running import checked_side
 from tidewise.vision.text.boxes import CELLS, Quality, fit_anchors, quality
 from tidewise.vision.text.canvas import Scene, Source, batches
-from tidewise.vision.text.detector import lines_of, padded
+from tidewise.vision.text.detector import lines_in
 from tidewise.vision.text.labels import Labelled
 from tidewise.vision.text.loss import Ignoring, Truth, ignored_in_blocks, yolo_loss
 from tidewise.vision.text.muon import Muon
@@ -39,7 +39,7 @@ MUON_RATE, ADAM_RATE, DECAY, WARM_STEPS = 0.02, 0.01, 0.03, 10
 HELD_EVERY, MAX_HELD = 10, 100
 DECODED_PICTURES = 1000  # kept by each worker: at most 1.5 GB
 ANCHOR_SCENES = 100
-THRESHOLDS = np.arange(0.1, 0.75, 0.05)
+THRESHOLDS = [step / 20 for step in range(2, 15)]
 USUAL_THRESHOLD = 0.3  # for rendered text, whose own best would be too sure of real pictures
 CHECKPOINT, CHECKPOINT_VERSION = "checkpoint.safetensors", 1
 CHECKPOINT_STEPS, FIRST_NOTE_STEPS, NOTE_S = 50, 12, 30.0
@@ -54,7 +54,7 @@ class TextJob:
     side: int = 608
 
     def split(self) -> tuple[list[Labelled], list[Labelled]]:
-        """To learn from, and to choose the threshold on."""
+        """To learn from, and to choose the settings on."""
         held = range(HELD_EVERY - 1, len(self.labelled), max(HELD_EVERY, len(self.labelled) // MAX_HELD))
         rest = [each for place, each in enumerate(self.labelled) if place not in held]
         if not any(len(each.boxes) for each in rest):
@@ -69,6 +69,7 @@ class TextJob:
 
 class Outcome(NamedTuple):
     threshold: float
+    two_sizes: bool
     held_out: Quality | None
 
 
@@ -134,11 +135,14 @@ def _learn(group: Group, job: TextJob) -> Outcome:
             learner.step(pixels, truth, min((step + 1) / WARM_STEPS, 1, 1.5 * (1 - step / job.steps)))
             if (step + 1) % CHECKPOINT_STEPS == 0 and not group.rank:
                 _save(job, learner.network, step + 1)
+    outcome = Outcome(USUAL_THRESHOLD, not learned, None)
     if group.rank:
-        return Outcome(USUAL_THRESHOLD, None)
+        return outcome
     served = Served(learner.network).cpu().eval()
-    outcome = _best_threshold(served, held, job.side)
-    TextModel.publish(job.out, graph_of(served, "boxes", "scores"), side=job.side, threshold=outcome.threshold)
+    if any(len(each.boxes) for each in held):
+        outcome = _best_settings(served, held, job.side)
+    settings = {"side": job.side, "threshold": outcome.threshold, "two_sizes": outcome.two_sizes}
+    TextModel.publish(job.out, graph_of(served, "boxes", "scores"), **settings)
     (job.out / CHECKPOINT).unlink(missing_ok=True)
     return outcome
 
@@ -175,16 +179,17 @@ def _resume(job: TextJob, network: Yolo) -> int:
 
 
 @torch.no_grad()
-def _best_threshold(served: Served, held: Sequence[Labelled], side: int) -> Outcome:
-    if not any(len(each.boxes) for each in held):
-        return Outcome(USUAL_THRESHOLD, None)
-    seen = []
-    for each in held:
-        picture = open_picture(each.path, side).resize(fitted(each.size, side), Image.Resampling.BICUBIC)
-        boxes, scores = (output[0].numpy() for output in served(torch.from_numpy(padded(picture))[None]))
-        seen.append((*lines_of(boxes, scores, picture.size), each.boxes * (picture.size * 2)))
-    tried = {
-        round(float(threshold), 2): quality((boxes[scores >= threshold], true) for boxes, scores, true in seen)
-        for threshold in THRESHOLDS
-    }
-    return Outcome(*max(tried.items(), key=lambda each: each[1].f1))
+def _best_settings(served: Served, held: Sequence[Labelled], side: int) -> Outcome:
+    def predict(pixels: Array) -> list[Array]:
+        return [output[0].numpy() for output in served(torch.from_numpy(pixels)[None])]
+
+    pictures, tried = [open_picture(each.path, side) for each in held], []
+    truths = [each.boxes * (picture.size * 2) for each, picture in zip(held, pictures, strict=True)]
+    for two_sizes in (False, True):
+        found = [lines_in(picture, predict, side, two_sizes) for picture in pictures]
+        for threshold in THRESHOLDS:
+            sure = (boxes[scores >= threshold] for boxes, scores in found)
+            tried.append(Outcome(threshold, two_sizes, quality(zip(sure, truths, strict=True))))
+    return max(
+        tried, key=lambda each: (each.held_out.f1 if each.held_out else 0, -abs(each.threshold - USUAL_THRESHOLD))
+    )
