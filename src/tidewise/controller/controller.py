@@ -13,6 +13,7 @@ from typing import Any
 from tidewise.contracts.report import DIRECTIVE, Directive, Report, Tally
 from tidewise.controller.access import Access
 from tidewise.controller.alerts import Alerts, Trouble, Webhook
+from tidewise.controller.batch import Batch
 from tidewise.controller.canaries import Canaries
 from tidewise.controller.history import History, short
 from tidewise.controller.holdouts import Holdouts
@@ -42,6 +43,7 @@ class Controller:
         self.canaries, self.holdouts = Canaries(self.policies), Holdouts(store, self.policies)
         self.history, self.alerts = History(store), Alerts(store, webhook)
         self.scenarios = Scenarios(self.policies, self.modules, self.history)
+        self.batch = Batch()
         self.regulations: defaultdict[str, Regulation] = defaultdict(Regulation)
         self.storage_trouble = ""
         self._rulebook = Rulebook(self.policies)

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tidewise.contracts.bulletin import BULLETIN_PATH
 from tidewise.contracts.policy import explain
 from tidewise.contracts.report import REPORT, SYNC_PATH
 from tidewise.controller.access import Role, Token
@@ -78,7 +79,7 @@ def _token(controller: Controller, authorization: str) -> Token:
 
 
 def _role(method: str, path: str) -> Role:
-    if path == SYNC_PATH:
+    if path in (SYNC_PATH, BULLETIN_PATH):
         return "agent"
     reading = method in ("GET", "HEAD") or (method == "POST" and path.endswith("/check"))
     return "viewer" if reading and not path.startswith("/api/v1/tokens") else "operator"

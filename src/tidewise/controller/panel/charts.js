@@ -46,11 +46,28 @@ export function timeline(where, describe, signal) {
     patch(changes, history.changes.length > 0 && h("section.card", h("h2", "Changes in this range"), changeTable(history.changes)));
   }
 
+  follow(charts, signal);
+  return { element: h("div.stack", controls, grid, changes), refresh };
+}
+
+/** Charts of the last minutes, each with a key and points of its own, a second apart. */
+export function recentCharts(signal) {
+  const [element, charts] = [h("div.charts"), new Map()];
+  function draw(specs, format, start, end) {
+    for (const [key, chart] of charts) if (!specs.some((spec) => spec.key === key)) chart.remove(), charts.delete(key);
+    for (const { key } of specs) if (!charts.has(key)) charts.set(key, new Chart(element, () => {}));
+    const history = { start, end, step_s: 2, changes: [] };
+    for (const spec of specs) charts.get(spec.key).draw({ ...spec, format }, withGaps({ ...history, points: spec.points }), history);
+  }
+  follow(charts, signal);
+  return { element, draw };
+}
+
+function follow(charts, signal) {
   const redraw = () => charts.forEach((chart) => chart.rebuild());
   addEventListener("theme", redraw, { signal });
   addEventListener("resize", redraw, { signal });
   signal.addEventListener("abort", () => charts.forEach((chart) => chart.remove()));
-  return { element: h("div.stack", controls, grid, changes), refresh };
 }
 
 function changeTable(changes) {

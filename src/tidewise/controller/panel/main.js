@@ -6,6 +6,7 @@ import { sentence, when } from "./format.js";
 import { access } from "./pages/access.js";
 import { alerts } from "./pages/alerts.js";
 import { editor } from "./pages/editor.js";
+import { fleet } from "./pages/fleet.js";
 import { module } from "./pages/module.js";
 import { overview } from "./pages/overview.js";
 import { policies } from "./pages/policies.js";
@@ -16,6 +17,7 @@ const SECTIONS = {
   modules: { title: "Overview", list: overview, one: module },
   scenarios: { title: "Scenarios", list: scenarios, one: scenario },
   policies: { title: "Policies", list: policies, one: editor },
+  fleet: { title: "Fleet", list: fleet },
   alerts: { title: "Alerts", list: alerts },
   access: { title: "Access", list: access, operators: true },
 };

@@ -2,6 +2,7 @@ import { api, get, path, session } from "../api.js";
 import { timeline } from "../charts.js";
 import { ask, badge, card, h, heading, link, patch, route, table, tiles } from "../dom.js";
 import { finePercent, ms, number, percent, plural, when } from "../format.js";
+import { batchWork } from "./fleet.js";
 import { against, state } from "./overview.js";
 import { rolloutCard } from "./rollout.js";
 
@@ -12,7 +13,8 @@ export function module(element, [name], signal) {
   const [top, bottom] = [h("div.stack"), h("div.stack")];
   const history = timeline(path`v1/modules/${name}/history`, charts, signal);
   let [holdout, holdoutDue] = [null, 0];
-  element.append(top, history.element, bottom);
+  const batch = batchWork(signal, name);
+  element.append(top, history.element, batch.element, bottom);
 
   return async () => {
     const now = await get(path`panel/modules/${name}`);
@@ -30,7 +32,7 @@ export function module(element, [name], signal) {
         ["Cores in use", number(now.cores), `by ${plural(now.replicas, "replica")}`],
       ),
     );
-    await history.refresh();
+    await Promise.all([history.refresh(), batch.refresh()]);
     if (performance.now() > holdoutDue) {
       [holdout, holdoutDue] = [await get(path`panel/modules/${name}/holdout`), performance.now() + HOLDOUT_MS];
     }
