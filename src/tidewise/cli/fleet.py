@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 from tidewise._errors import InputError
-from tidewise.cli.terminal import needing, notes, printable, say, show
+from tidewise.cli.terminal import needing, notes, printable, progress, say, show
 
 if TYPE_CHECKING:
     from tidewise.fleet.client import Fleet
@@ -99,19 +100,19 @@ def status(
 ) -> None:
     """List the pools and the jobs, or show one job."""
     with _opened() as opened:
-        from tidewise.lab import fleet_status
+        from tidewise.lab.fleet import status as grids
 
         if job is not None:
             one = opened.job(job)
-            return print(one.model_dump_json()) if as_json else show(fleet_status.account_grid(one))
+            return print(one.model_dump_json()) if as_json else show(grids.account_grid(one))
         jobs, view = opened.jobs(LISTED), opened.view()
     if as_json:
         pools = [pool.model_dump() for pool in view.pools] if view else []
         return print(json.dumps({"jobs": [each.model_dump() for each in jobs], "pools": pools}))
     if view:
-        show(fleet_status.pool_grid(view))
+        show(grids.pool_grid(view))
     if jobs:
-        show(fleet_status.job_grid(jobs))
+        show(grids.job_grid(jobs))
     else:
         say("No jobs yet. Try: tidewise fleet submit -- echo hello")
     for trouble in view.troubles if view else ():
@@ -196,6 +197,38 @@ def join(
         raise InputError(_flagged(error.errors())) from error
     node, sizes = settings.fleet_folder() / "nodes" / name, {"num-cpus": cores, "num-gpus": gpus}
     raise Exit(joining.join(address, node, pool, sizes, protection, grace, poll, notes.print))
+
+
+@fleet.command()
+def simulate(
+    traces: Annotated[Path | None, Argument(help="A folder of traces. What it lacks is made up.")] = None,
+    cores: Annotated[int, Option(min=5_000, max=2_000_000, help="In all pools.")] = 25_000,
+    jobs: Annotated[int, Option(min=1, max=100_000, help="Their sizes follow from --cores.")] = 500,
+    days: Annotated[int, Option(min=3, max=90, help="Over which they arrive.")] = 7,
+    spot: Annotated[float, Option(min=0, max=20, help="The preemptible pools' size, beside the mean demand.")] = 2.5,
+    green: Annotated[bool, Option("--green", help="Jobs may wait for cleaner hours.")] = False,
+    seed: Annotated[int, Option(min=0)] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Run the scheduler's policy, and two published ones, over traces of spare capacity."""
+    from dataclasses import asdict
+
+    from tidewise.lab.fleet import comparison, made_up
+    from tidewise.lab.fleet.machines import Scene
+    from tidewise.tables.supply import Supply, read_supply
+
+    if math.isnan(spot):
+        raise InputError("--spot is nan; expected a number from 0 to 20")
+    supply, lacking = made_up.completed(read_supply(traces) if traces else Supply())
+    with progress() as bar:
+        task = bar.add_task("Simulating", total=len(comparison.POLICIES) * (days + 5))
+        scene = Scene(cores, jobs, days, spot=spot, seed=seed)
+        outcomes = comparison.compare(supply, scene, green, lambda: bar.update(task, advance=1, refresh=True))
+    if as_json:
+        policies = {name: asdict(outcome) for name, outcome in outcomes.items()}
+        return print(json.dumps({"simulated": True, "made_up": lacking, "policies": policies}))
+    say(comparison.summary(outcomes, lacking))
+    return show(comparison.grid(outcomes))
 
 
 def _need_linux() -> None:

@@ -91,6 +91,7 @@ class Record(BaseModel):
     homes: dict[str, int] = {}  # shards on each node
     shunned: dict[str, float] = {}  # nodes that it was evicted from, and until when it keeps off
     worked_s: float = 0.0  # as at full speed
+    longest_s: float = 0.0  # the most work that one interruption has cost it
     done: float | None = None  # by its own word
     resumes: bool = False  # it has written a checkpoint, by its own word
     account: Account = Field(default_factory=Account)

@@ -13,6 +13,7 @@ from threading import Thread
 from tidewise._errors import InputError
 from tidewise.contracts.bulletin import FleetView, JobView
 from tidewise.contracts.job import Record, Request
+from tidewise.control.fleet.capacity import matches
 from tidewise.control.fleet.lifecycle import ended
 from tidewise.fleet import files
 from tidewise.fleet.harvest.family import check_kernel
@@ -142,9 +143,12 @@ def _checked(request: Request, settings: Settings, file: Path) -> Request:
     ]
     if not pools:
         raise InputError(f"the job needs more cores or GPUs than the cluster {name} may have of any one pool")
-    nodes = [node for node in settings.nodes.values() if node.pool in pools]
+    nodes = {each: node for each, node in settings.nodes.items() if node.pool in pools}
+    tags = (settings.pools[node.pool].tags(node.pool, each, node.gpus) for each, node in nodes.items())
+    if not settings.ray and nodes and not any(matches(each, tuple(request.tags.items())) for each in tags):
+        raise InputError(f"no node of the cluster {name} has the tags that --tag asks for")
     for flag in ("cores", "gpus", "memory_mb") if not settings.ray else ():
-        if getattr(request, flag) > (most := max((getattr(node, flag) for node in nodes), default=0)):
+        if getattr(request, flag) > (most := max((getattr(node, flag) for node in nodes.values()), default=0)):
             wanted = f"--{flag.replace('_', '-')} is {getattr(request, flag):g}"
             raise InputError(f"{wanted}, but no node of the cluster {name} has more than {most:g}")
     return request.model_copy(update={"cluster": name})

@@ -1,6 +1,5 @@
 """Lending this machine to a fleet: a Ray node that, when it is about to go, waits for its jobs to leave."""
 
-import ipaddress
 import math
 import os
 import signal
@@ -16,7 +15,7 @@ from tidewise.fleet import files, metadata
 from tidewise.fleet.harvest.isolation import Surroundings
 from tidewise.fleet.harvest.job import HELD, PASSED_ON, Job
 from tidewise.fleet.host import BUSY
-from tidewise.fleet.remote import NODE_VARIABLE, POOL_LABEL, PROTECTION, reach
+from tidewise.fleet.remote import NODE_VARIABLE, POOL_LABEL, PROTECTION, ray_environment, reach
 from tidewise.fleet.settings import Protection
 
 TICK_S = 0.1
@@ -43,14 +42,12 @@ def join(
     for stale in (files.NOTICE, BUSY):
         (node / stale).unlink(missing_ok=True)
     files.write(node / PROTECTION, protection=protection.model_dump())
-    os.environ.update({NODE_VARIABLE: str(node), "RAY_USAGE_STATS_ENABLED": "0", "RAY_enable_worker_prestart": "0"})
-    if ipaddress.ip_address(own).is_loopback:  # or Ray would look for another address, by the route to a public one
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    os.environ.update({NODE_VARIABLE: str(node), "RAY_enable_worker_prestart": "0", **ray_environment(own)})
     labels = f"{NODE_LABEL}={node.name},{POOL_LABEL}={pool}"
     flags = {"address": address, "node-ip-address": own, "labels": labels, "object-store-memory": OBJECT_STORE_BYTES}
     given = (f"--{flag}={value}" for flag, value in {**flags, **sizes}.items() if value is not None)
     signal.pthread_sigmask(signal.SIG_BLOCK, HELD)
-    ray = Job([sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *given], _Quiet(), STOP_S)
+    ray = Job([sys.executable, "-P", "-m", __name__, own, "start", "--block", *given], _Quiet(), STOP_S)
     stopping = Event()
     try:
         if cloud:
@@ -90,3 +87,13 @@ def _poll(cloud: str, node: Path, stopping: Event, note: Callable[[str], None]) 
     if (seconds := metadata.await_notice(metadata.CLOUDS[cloud], metadata.BASE, stopping, note)) is not None:
         files.give_notice(node, seconds)
         note(f"The cloud will take this machine in {seconds:.0f} s")
+
+
+if __name__ == "__main__":
+    # `ray start`, which as it stands refuses to join a cluster that is kept on loopback.
+    from ray._private import ray_constants, services
+    from ray.scripts import scripts
+
+    own_address, ray_constants.ENABLE_RAY_CLUSTER = sys.argv.pop(1), True
+    services.get_node_ip_address = lambda address=None: own_address
+    scripts.main()  # type: ignore[no-untyped-call]

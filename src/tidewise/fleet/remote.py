@@ -1,5 +1,6 @@
 """The nodes of a Ray cluster. Each has a host in an actor that outlives the scheduler, and dies with the node."""
 
+import ipaddress
 import logging
 import os
 import socket
@@ -15,6 +16,7 @@ from tidewise.fleet.settings import Protection, fleet_folder
 
 POOL_LABEL, GPU_LABEL, NAMESPACE = "tidewise.pool", "ray.io/accelerator-type", "tidewise"
 NODE_VARIABLE, PROTECTION = "TIDEWISE_NODE", "protection.json"  # both from `tidewise fleet join`
+LOOPBACK_VARIABLE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
 class RayNode(NamedTuple):
@@ -35,14 +37,21 @@ def reach(address: str) -> str:
         raise ConnectionError(f"cannot reach Ray at {address}: {error}") from error
 
 
+def ray_environment(own_address: str) -> dict[str, str]:
+    """A Ray on loopback stays there. It would otherwise look for another address, by the route to a public one."""
+    on_loopback = ipaddress.ip_address(own_address).is_loopback
+    return {"RAY_USAGE_STATS_ENABLED": "0", **({LOOPBACK_VARIABLE: "0"} if on_loopback else {})}
+
+
 class Remote:
     def __init__(self, address: str) -> None:
-        reach(address)
+        self.environment = ray_environment(reach(address))
+        os.environ.update(self.environment)
         import ray
 
         self._ray: Any = ray
         if not ray.is_initialized():
-            ray.init(address, namespace=NAMESPACE, logging_level=logging.ERROR, log_to_driver=False)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         self._class = self._ray.remote(num_cpus=0)(_RayHost)
         self._actors: dict[str, Any] = {}
         self._calls: dict[str, Any] = {}
@@ -69,8 +78,8 @@ class Remote:
                 raise ConnectionError(str(error).strip().splitlines()[-1]) from error
         if node not in self._actors:
             there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
-            options = {"name": node, "get_if_exists": True, "lifetime": "detached", "scheduling_strategy": there}
-            self._actors[node] = self._class.options(**options).remote(name)
+            options = {"name": node, "get_if_exists": True, "lifetime": "detached", "namespace": NAMESPACE}
+            self._actors[node] = self._class.options(**options, scheduling_strategy=there).remote(name)
         self._calls[node] = self._actors[node].exchange.remote(orders)
         return report
 

@@ -20,6 +20,7 @@ from tidewise.fleet.settings import LOCAL, Settings
 RAY_TAG = ("runs", "ray")
 LIST_S, RETRY_S = 0.5, 5.0  # between looks at Ray's nodes, and between tries to reach it
 START_S = 120.0  # for a new node's first answer
+SETTLE_S = 15.0
 TROUBLE_S = 60.0  # a node that cannot start jobs keeps its place for this long
 RELIEF_S = 1.0  # between evictions from one node, for the service to show whether that was enough
 FORGET_S = 86_400.0
@@ -72,6 +73,19 @@ class Roster:
     def troubles(self) -> list[str]:
         own = (f"node {each.name}: {each.trouble}" for each in self.members.values() if each.life and each.trouble)
         return [text[:500] for text in (*self._troubles, *own)][:20]
+
+    @property
+    def settling(self) -> bool:
+        """Just after a start, a cheap node that has yet to be read would lose its jobs to a dear one."""
+        unread = (each for each in self.members.values() if each.life and not each.trouble)
+        return self._clock_s < SETTLE_S and any(
+            not each.report or np.isnan(self.nodes.spare[each.number]) for each in unread
+        )
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For a job that connects to Ray."""
+        return self._remote.environment if self._remote else {}
 
     def exchange(self, orders: Mapping[str, Orders], now_s: float, elapsed_s: float) -> dict[str, Report]:
         self._clock_s += elapsed_s
@@ -129,7 +143,9 @@ class Roster:
             member.sound_s = clock_s
         # A notice may be given on the node, or on the scheduler's machine.
         notice = (report and report.notice) or files.under_notice(self._folder / "nodes" / member.name)
-        up = bool(member.life) and not notice and clock_s - member.sound_s < TROUBLE_S
+        # One that was there when the scheduler started may have jobs, which need not move for its first answer.
+        answering = bool(member.life) and (report is not None or member.heard_s == 0)
+        up = answering and not notice and clock_s - member.sound_s < TROUBLE_S
         if up and not nodes.up[number]:
             nodes.since_s[number] = now_s
         nodes.up[number] = up
@@ -175,9 +191,7 @@ class Roster:
     ) -> None:
         nodes, profiles, stated = self.nodes, self.placement.profiles, self._settings.pools[pool_name]
         pool = list(self._settings.pools).index(pool_name)
-        hardware = f"gpu/{gpu}" if gpu else "gpu" if size.gpus and stated.hardware == "cpu" else stated.hardware
-        tags = {"region": stated.region, "zone": stated.zone, "kind": stated.kind, "hardware": hardware}
-        tags |= {"pool": pool_name, "node": name, **dict([] if host else [RAY_TAG])}
+        tags = stated.tags(pool_name, name, size.gpus, gpu) | dict([] if host else [RAY_TAG])
         number = self._vacancy(name, pool)
         if number is None:
             number = nodes.add(pool, size, tags)
@@ -187,7 +201,7 @@ class Roster:
         self.placement.retag()
         profiles.grow()
         then, since_s, hours = self._learned.get("nodes", {}).pop(name, ("", now_s, None))
-        nodes.up[number], nodes.since_s[number] = True, since_s if then == life else now_s
+        nodes.up[number], nodes.since_s[number] = self._clock_s == 0, since_s if then == life else now_s
         if hours:
             profiles.pattern.hours[number] = hours
         self.members[name] = Member(name, number, life, host, self._clock_s, self._clock_s)

@@ -10,7 +10,7 @@ from tidewise.contracts.job import ATTEMPT_VARIABLE
 from tidewise.control.fleet.capacity import Cluster
 from tidewise.control.fleet.lifecycle import ended
 from tidewise.control.fleet.planner import Planner
-from tidewise.control.yielding import Stance
+from tidewise.control.yielding import OVER_MEMORY
 from tidewise.fleet.assigning import Assigner
 from tidewise.fleet.host import Launch, Order, Orders, Report, Sighting
 from tidewise.fleet.roster import Roster
@@ -45,10 +45,8 @@ class Scheduler:
         self._read_news(now_s)
         self._save(now_s)  # a job that is started twice under one number could be neither found nor fenced
         self._hear(self.roster.exchange(self._orders(now_s), now_s, elapsed_s), now_s)
-        open_to_plans = [
-            each.job for each in self.tracked.values() if each.record.state in ("waiting", "running", "leaving")
-        ]
-        self._planner.plan(now_s, open_to_plans)
+        states = ("running", "leaving") if self.roster.settling else ("running", "leaving", "waiting")
+        self._planner.plan(now_s, [each.job for each in self.tracked.values() if each.record.state in states])
         for tracked in self.tracked.values():
             self._follow_plan(tracked, now_s)
         self._save(now_s)
@@ -111,7 +109,10 @@ class Scheduler:
             return None
         node = roster.members[attempt.node].number
         environment = {"OMP_NUM_THREADS": str(math.ceil(request.cores)), **self._store.environment(tracked.id)}
-        environment[ATTEMPT_VARIABLE] = str(tracked.record.attempts)
+        environment |= {
+            ATTEMPT_VARIABLE: str(tracked.record.attempts),
+            **(roster.environment if request.workers else {}),
+        }
         if roster.nodes.size[node, 1]:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, attempt.gpus))
         until_s = now_s + roster.pools[roster.nodes.pool[node]].open_for_s(now_s) - roster.drain_s
@@ -125,8 +126,8 @@ class Scheduler:
             if not (attempt := record.attempt):
                 continue
             for name in {attempt.node, *record.seats, *record.homes} & reports.keys():
-                tracked.hear_harvests(name, yielded := reports[name].yielded.get(tracked.key))
-                if yielded and yielded.stance >= Stance.MIGRATE:
+                tracked.hear_harvests(name, reports[name].yielded.get(tracked.key))
+                if (yielded := tracked.evicted_from(name)) and yielded.reason != OVER_MEMORY:
                     self._planner.evict(tracked.job, members[name].number, now_s, f"evicted: {yielded.reason}")
             if attempt.node not in members or members[attempt.node].life != attempt.life:
                 tracked.lose(now_s)

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import tomllib
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -13,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator, model_v
 
 from tidewise._errors import InputError
 from tidewise.contracts.bulletin import MAX_POOLS
+from tidewise.contracts.documents import read_toml
 from tidewise.contracts.job import Line, Word
 from tidewise.contracts.policy import explain
 from tidewise.contracts.urls import http_url
@@ -21,7 +21,6 @@ from tidewise.control.fleet.capacity import DAY_S, HOUR_S, PRICES, Kind
 
 FILE, FOLDER_VARIABLE = "fleet.toml", "TIDEWISE_FLEET"
 DEFAULT, LOCAL = "default", "local"
-MAX_BYTES, MAX_DOTS = 2**20, 200  # the parser's memory grows with the square of a dotted key's length
 WINDOW = r"\s*([01]?\d|2[0-3]):([0-5]\d)\s*[-\u2013]\s*([01]?\d|2[0-4]):([0-5]\d)\s*"
 ADDRESS = r"^[\w.:\[\]-]+:\d{1,5}$"
 
@@ -43,7 +42,7 @@ class PoolSettings(_Table, frozen=True):
     price: Amount | None = None
     region: Line = ""
     zone: Line = ""
-    hardware: Line = "cpu"
+    hardware: Line = ""
     window: str | None = None
     timezone: str | None = None  # of the window and of `carbon`; else the scheduler's own
     carbon: Amount | Annotated[tuple[Amount, ...], Field(min_length=24, max_length=24)] = GRAMS_PER_KWH
@@ -65,6 +64,18 @@ class PoolSettings(_Table, frozen=True):
     @property
     def core_hour_price(self) -> float:
         return PRICES[self.kind] if self.price is None else self.price
+
+    def tags(self, pool: str, node: str, gpus: float, model: str | None = None) -> dict[str, str]:
+        """Of one of its nodes. `model` is the GPU's, if Ray knows it."""
+        hardware = self.hardware or (f"gpu/{model}" if model else "gpu" if gpus else "cpu")
+        return {
+            "region": self.region,
+            "zone": self.zone,
+            "kind": self.kind,
+            "hardware": hardware,
+            "pool": pool,
+            "node": node,
+        }
 
     def window_s(self, now_s: float) -> tuple[float, float] | None:
         """In UTC."""
@@ -163,18 +174,10 @@ class Settings(_Table, frozen=True):
 
 def read_settings(folder: Path) -> Settings:
     path = folder / FILE
+    stated = read_toml(path) if path.exists() else {}
     try:
-        if path.exists() and path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
-        text = path.read_text("utf-8-sig") if path.exists() else ""
-        if any(line.count(".") > MAX_DOTS for line in text.split("\n")):
-            raise ValueError(f"a line has over {MAX_DOTS} dots")
-        return Settings.model_validate(tomllib.loads(text)).completed()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise InputError(f"{path} is not in UTF-8, as TOML must be; save it so") from error
+        return Settings.model_validate(stated).completed()
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error.errors())}") from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{path}: {error}") from error

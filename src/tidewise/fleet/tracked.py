@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 from tidewise.contracts.assignment import Standing
@@ -83,12 +84,18 @@ class Tracked:
         self.changed = True
 
     def hear_harvests(self, node: str, yielded: Yielded | None) -> None:
+        if first := self.evicted_from(node):
+            yielded = yielded and replace(yielded, reason=first.reason)  # and not that it was slow to leave
         self._yielded.pop(node, None)
         if yielded:
             self._yielded[node] = yielded
         if self.record.state == "running":
             held = (each for each in self._yielded.values() if each.stance == Stance.PAUSE)
             self.record.reason = next((f"paused: {each.reason}" for each in held), "")
+
+    def evicted_from(self, node: str) -> Yielded | None:
+        yielded = self._yielded.get(node)
+        return yielded if yielded and yielded.stance >= Stance.MIGRATE else None
 
     def see(self, sighting: Sighting, now_s: float) -> None:
         if not (attempt := self.record.attempt):
@@ -115,7 +122,9 @@ class Tracked:
             job.left_s = (1 - record.done) * record.worked_s / record.done
         else:
             job.left_s = max(whole_s - record.worked_s, record.worked_s / 10)  # one that overruns is not yet done
-        job.at_risk_s = min(self.every_s or ASSUMED_SAVE_S, whole_s) if job.resumes else request.takes_s or 0.0
+        job.at_risk_s = (
+            min(self.every_s or ASSUMED_SAVE_S, whole_s) if job.resumes else request.takes_s or 2 * record.longest_s
+        )
         job.unsaved_s = min(job.unsaved_s, job.at_risk_s) if job.resumes else job.unsaved_s
         shunned = {self._roster.names[node]: until_s for node, until_s in job.shunned.items()}
         record.shunned, self.changed = shunned, self.changed or shunned != record.shunned
@@ -163,8 +172,7 @@ class Tracked:
         attempt.paused_s = standing.paused_s
 
     def _end(self, attempt: Attempt, sighting: Sighting, now_s: float) -> None:
-        record, status, yielded = self.record, sighting.status, self._yielded.get(attempt.node)
-        evicted = yielded if yielded and yielded.stance >= Stance.MIGRATE else None
+        record, status, evicted = self.record, sighting.status, self.evicted_from(attempt.node)
         record.status = status
         if record.state != "running" or sighting.told:
             reason = sighting.told if record.state == "running" else record.reason
@@ -192,6 +200,7 @@ class Tracked:
             lost_s = 0.0 if saved and job.resumes else job.unsaved_s if job.resumes else record.worked_s
             record.account.lose(attempt.useful_core_s * min(lost_s / (attempt.unsaved_s or math.inf), 1.0))
             record.worked_s, record.done = max(record.worked_s - lost_s, 0.0), record.done if job.resumes else None
+            record.longest_s = max(record.longest_s, lost_s)
             record.account.recoveries["job"] += 1
             record.status = None
             self._price()

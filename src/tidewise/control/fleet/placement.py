@@ -11,11 +11,11 @@ from tidewise.allocate.problem import Floats, Ints
 from tidewise.control.fleet.capacity import HOUR_S, SHARD, Job, Nodes, Seats, Shape, Tags, matches
 from tidewise.control.fleet.profiles import Profiles
 
-TIME_WORTH = 0.25  # an hour's delay, beside an hour of the dearest pool; without it a slow place is as good as a fast
+TIME_WORTH = 0.1  # an hour's delay, beside an hour of the dearest pool; without it a slow place is as good as a fast
 REMOTE_SPEED = 0.8  # assumed of a job outside its data's region
 PAYBACK_S = 6.0 * HOUR_S  # a move must pay for itself within this
 OVERPRICED = 1.25  # an elastic job's seat that costs this many times another's is worth leaving
-OVERBOOKED = 1.1  # of a service's spare cores, so that one that is all but idle leaves room for whole ones
+OVERBOOKED = 0.2  # cores, so that a service that is all but idle leaves room for whole ones
 SHORTEST_STAY = 4  # restarts; a window that closes sooner is not worth entering
 SLIVER = 1e-6  # for fractions of a core that do not add up exactly
 MAX_MASKS = 256
@@ -28,18 +28,21 @@ class Placement:
         """A pool is emptied `drain_s` before its window closes."""
         self.nodes, self.profiles, self._drain_s = nodes, profiles, drain_s
         self._masks: dict[Tags, NDArray[np.bool_]] = {}
+        self._fitting: dict[tuple[int, Shape, Tags], bool] = {}
+        self._slots: list[dict[Shape, tuple[Floats, float]]] = [{} for _ in nodes.pools]
 
     def look(self, now_s: float) -> None:
         nodes, pools, profiles = self.nodes, self.nodes.pools, self.profiles
         self._open_s = [pool.open_for_s(now_s) - self._drain_s for pool in pools]
         self.usable = nodes.up & (np.array(self._open_s) > 0)[nodes.pool]
-        self.speeds = np.fmin(np.fmax(profiles.spare, SLIVER) / np.maximum(nodes.held[:, 0], SLIVER), 1.0)
+        # By the smoothed figure, since a dip is over before a move has paid. A node not yet read counts as whole.
+        self.speeds = np.fmin(np.maximum(profiles.smooth, SLIVER) / np.maximum(nodes.held[:, 0], SLIVER), 1.0)
         self._worth = TIME_WORTH * (max(pool.price for pool in pools) or 1.0)
-        self._least_rates = [
-            float(profiles.loss_rate[members].min(where=self.usable[members], initial=1.0)) for members in nodes.members
-        ]
+        least_rates = np.ones(len(pools))
+        np.minimum.at(least_rates, nodes.pool[self.usable], profiles.loss_rate[self.usable])
+        self._least_rates: list[float] = least_rates.tolist()
         self.ranked = sorted(range(len(pools)), key=lambda pool: (pools[pool].price, self._least_rates[pool]))
-        self._slots: list[dict[Shape, tuple[Floats, float]]] = [{} for _ in pools]
+        self._slots = [{} for _ in pools]
 
     def seat(self, job: Job, seats: Seats, homes: Seats) -> None:
         for node in (*job.seats, *job.homes, *seats, *homes):
@@ -59,7 +62,19 @@ class Placement:
         return self._masks[job.tags][self.nodes.members[pool]]
 
     def retag(self) -> None:
+        """After a node has been added or changed."""
         self._masks.clear()
+        self._fitting.clear()
+
+    def could_hold(self, job: Job, pool: int) -> bool:
+        """Were it empty. A spare pool in which no node has been seen yet may still get some."""
+        members, key = self.nodes.members[pool], (pool, job.shape, job.tags)
+        if key not in self._fitting:
+            fitting = (self.nodes.size[members] >= job.shape).all(1) & self.tagged(job, pool)
+            coming = not len(members) and self.nodes.pools[pool].kind != "dedicated"
+            self._fitting = self._fitting if len(self._fitting) < MAX_MASKS**2 else {}
+            self._fitting[key] = coming or bool(fitting.any())
+        return self._fitting[key] and job.cluster.cores[pool] >= (1 if job.shards else job.workers) * job.shape.cores
 
     def best(self, job: Job, pools: Sequence[int], kept: Seats, below: float) -> tuple[Seats, Seats] | None:
         """Seats and homes for it in these pools, if any cost less than `below`."""
@@ -127,7 +142,9 @@ class Placement:
     def _free_slots(self, pool: int, shape: Shape) -> tuple[Floats, float]:
         if shape not in self._slots[pool]:
             nodes, members = self.nodes, self.nodes.members[pool]
-            cores = np.minimum(OVERBOOKED * self.profiles.firm[members], nodes.size[members, 0])
+            cores = np.minimum(
+                self.profiles.firm[members] + OVERBOOKED * (self.profiles.firm[members] > 0), nodes.size[members, 0]
+            )
             slots = (cores - nodes.held[members, 0]) / shape.cores
             for column in (1, 2):
                 if shape[column]:

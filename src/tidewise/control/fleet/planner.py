@@ -10,7 +10,7 @@ from tidewise.control.fleet.capacity import Job, Seats
 from tidewise.control.fleet.placement import Placement
 from tidewise.control.fleet.timing import Stage
 
-GAIN = 0.03  # of its cost, that a running job must save by a move
+GAIN = 0.1  # of its cost, that a running job must save by a move
 SHUN_S = 600.0  # an evicted job keeps off the node for this long
 STARVED_S = 600.0  # after such a wait, smaller jobs no longer slip past it into dedicated pools
 
@@ -32,8 +32,8 @@ class Planner:
         self._reserved: set[int] = set()
         self._pools: dict[Hashable, list[int]] = {}
         self._lowest = min((job.priority for job in jobs if job.seats), default=0)
-        volatile = self.placement.usable & ~np.array(self._dedicated)[nodes.pool]
-        self._loss_rate = float(self.placement.profiles.loss_rate[volatile].mean()) if volatile.any() else 0.0
+        spare = np.array([len(members) for members in nodes.members]) * ~np.array(self._dedicated)
+        self._loss_rate = float(self.placement.profiles.survival.overall() @ spare / max(spare.sum(), 1))
         for node in np.flatnonzero(nodes.pressed).tolist():
             if nodes.guests[node]:
                 self.evict(min(nodes.guests[node], key=_stake), node, now_s, "the service needed its machine")
@@ -168,24 +168,14 @@ class Planner:
 
     def _spare_fits(self, job: Job) -> bool:
         """A job does not wait for spare capacity that could never hold it."""
-        key = job.cluster, job.shape, job.tags, 1 if job.shards else job.workers
-        if key not in self._pools:
-            spare = (pool for pool in job.cluster.cores if not self._dedicated[pool])
-            self._pools[key] = next(([pool] for pool in spare if self._could_hold(job, pool)), [])
-        return bool(self._pools[key])
-
-    def _could_hold(self, job: Job, pool: int) -> bool:
-        members, tasks = self._nodes.members[pool], 1 if job.shards else job.workers
-        fitting = (self._nodes.size[members] >= job.shape).all(1) & self.placement.tagged(job, pool)
-        coming = not len(members) and self._nodes.pools[pool].kind != "dedicated"
-        return job.cluster.cores[pool] >= tasks * job.shape.cores and (coming or bool(fitting.any()))
+        return any(not self._dedicated[pool] and self.placement.could_hold(job, pool) for pool in job.cluster.cores)
 
     def _why_it_waits(self, job: Job, stage: Stage, pools: Sequence[int]) -> str:
         if not job.cluster.cores:
             return "its cluster is no longer in fleet.toml"
         if stage == Stage.SPARE:
             return "it has the slack to wait for spare capacity"
-        if not (roomy := [pool for pool in job.cluster.cores if self._could_hold(job, pool)]):
+        if not (roomy := [pool for pool in job.cluster.cores if self.placement.could_hold(job, pool)]):
             return "no node of its cluster is large enough, or has its tags"
         if not (roomy := [pool for pool in roomy if job.cluster.room(pool, job.shape) >= 1]):
             return "its cluster is at its quota"

@@ -90,16 +90,17 @@ class Profiles:
         self.spare = np.zeros(0)  # with missing readings filled in
         self.firm = np.zeros(0)  # the cores that should stay spare
         self.loss_rate = np.zeros(0)  # a second
-        self._smooth, self._read_s, self._since_s = np.zeros((3, 0))
+        self.smooth = np.zeros(0)
+        self._read_s, self._since_s = np.zeros((2, 0))
         self._up, self._ages = np.zeros(0, bool), np.zeros(0, np.intp)
         self._then_s: float | None = None
 
     def grow(self) -> None:
         if more := len(self._nodes) - len(self.spare):
             self.pattern.grow(len(self._nodes))
-            self.spare, self._smooth, self._read_s, self._since_s = (
+            self.spare, self.smooth, self._read_s, self._since_s = (
                 np.append(each, np.full(more, np.nan))
-                for each in (self.spare, self._smooth, self._read_s, self._since_s)
+                for each in (self.spare, self.smooth, self._read_s, self._since_s)
             )
             self._up, self._ages = np.pad(self._up, (0, more)), np.pad(self._ages, (0, more))
 
@@ -126,10 +127,10 @@ class Profiles:
         self._read_s[read] = now_s
         held = np.where((now_s - self._read_s <= STALE_S) | np.isnan(usual), self.spare, usual)
         spare = np.where(read, readings, held)
-        smooth = self._smooth + (spare - self._smooth) * -math.expm1(-elapsed_s / SMOOTH_S)
-        self._smooth, self.spare = np.where(np.isnan(smooth), spare, smooth), spare
+        smooth = self.smooth + (spare - self.smooth) * -math.expm1(-elapsed_s / SMOOTH_S)
+        self.smooth, self.spare = np.where(np.isnan(smooth), spare, smooth), spare
         lowest = usual
         for hours in range(1, AHEAD_HOURS + 1):
             lowest = np.fmin(lowest, self.pattern.at(now_s + hours * HOUR_S))
         # NaN, for a node that has never been read, becomes no cores.
-        self.firm = np.fmax(np.minimum(spare, self._smooth + np.fmin(lowest - usual, 0)), 0)
+        self.firm = np.fmax(np.minimum(spare, self.smooth + np.fmin(lowest - usual, 0)), 0)

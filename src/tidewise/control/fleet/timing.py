@@ -9,7 +9,7 @@ import numpy as np
 from tidewise.control.fleet.capacity import DAY_S, HOUR_S, Job
 
 DOUBT = 0.02  # of the work left, for an estimate that is too low
-RESERVE = 1.0  # restarts' worth of slack that is kept for each loss that is expected
+RESERVE = 3.0  # restarts' worth of slack that is kept for each loss that is expected
 CLEANER = 0.97  # a wait must bring carbon down to this share
 START_STEP_S = 900
 

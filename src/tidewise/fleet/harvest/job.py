@@ -38,6 +38,7 @@ class Job:
         self.pid = int.from_bytes(os.read(self._news, 4))
         self.processes: list[psutil.Process] = []
         self.stopped = False
+        self._own_command = psutil.Process().cmdline()
         self._cores = os.sched_getaffinity(0)
 
     def survey(self) -> None:
@@ -67,8 +68,9 @@ class Job:
         total = 0
         for each in self.processes:
             with suppress(psutil.Error):
-                memory = each.memory_info()
-                total += memory.rss - memory.shared
+                if each.pid != self.pid or each.cmdline() != self._own_command:  # else it is still a copy of us
+                    memory = each.memory_info()
+                    total += memory.rss - memory.shared
         return total
 
     def cpu_s(self) -> float:

@@ -1,0 +1,70 @@
+"""On real Ray nodes. `test_ray.py` runs this where the only network is loopback."""
+
+import sys
+
+import psutil
+
+from benchmarks.preemption import local_cluster
+from tests.fleet.rig import rigged
+from tests.fleet.test_harvest import process
+from tests.fleet.test_scheduler import alive
+from tests.train.logs import clicks, write
+
+SETTINGS = """
+ray = "{}"
+restart_s = 1
+silence_s = 300
+[pools]
+local = {{ kind = "dedicated" }}
+spot = {{ kind = "preemptible" }}
+"""
+TIDEWISE = sys.executable, "-m", "tidewise"
+PATIENT = """
+from tidewise.cli import main
+from tidewise.train.elastic import supervisor
+supervisor.STALLED_S = supervisor.HALTING_S = 60  # a busy machine is no stall
+main()
+"""
+
+
+def test_a_trainer_moves_on_a_notice_and_a_job_outlives_its_node_and_its_scheduler(tmp_path, monkeypatch):
+    """In one test, since each Ray node takes seconds to start."""
+    monkeypatch.setenv("TIDEWISE_FLEET", str(tmp_path / "elsewhere"))  # the nodes share no folder with the scheduler
+    with local_cluster() as (address, nodes), rigged(tmp_path, SETTINGS.format(address)) as rig:
+        joining = *TIDEWISE, "fleet", "join", address, "--pool", "spot", "--name", "lent", "--cores", 1, "--grace", 300
+        with process(*joining) as lent:
+            rig.until(lambda: lent.poll() is not None or rig.scheduler.view(0).pools[1].nodes)
+            assert lent.poll() is None
+            write(tmp_path / "log.csv", clicks(3000))
+            training = "train", "lr", "log.csv", "--out", "m", "--epochs", 10**6, "--holdout", 0
+            number = rig.submit([sys.executable, "-c", PATIENT, *training], workers=1)
+
+            def training_on(node):
+                assert rig.job(number).state in ("waiting", "running") and rig.job(number).attempts < 2, rig.log(number)
+                standing = rig.scheduler.tracked[number].standing
+                there = standing and standing.state == "training" and [each.node for each in standing.workers] == [node]
+                return there and standing.rows and standing
+
+            before = rig.until(lambda: training_on("lent"))
+            assert [each.node for each in before.shards] == ["n0"]
+            rig.restart()
+            family = psutil.Process(lent.pid).children(recursive=True)
+            lent.terminate()
+            after = rig.until(lambda: (now := training_on("n0")) and now.recent and now)
+            assert after.rows > before.rows and after.shards == before.shards and not after.recent[0].lost_steps
+            rig.until(lambda: lent.poll() is not None)
+            assert lent.returncode == 0 and not any(alive(each.pid) for each in family)
+        rig.fleet.cancel(number)
+        job = rig.ended(number)
+        assert job.recoveries == {"migration": 1, "task": 0, "job": 0} and job.cost < job.core_hours
+        assert list(tmp_path.glob("m/checkpoints/0*"))
+
+        doomed = nodes.add()
+        rig.fleet.give_notice("n0", 600)
+        pid = rig.started(number := rig.submit())
+        assert rig.job(number).nodes == [doomed]
+        nodes.kill(doomed)
+        rig.until(lambda: rig.job(number).state == "waiting" and not alive(pid))
+        assert not rig.job(number).nodes
+        rig.fleet.give_notice("n0", -600)
+        rig.started(number, 2)
