@@ -102,7 +102,7 @@ class Storm:
                 kind = self.left[-1]
                 if kind.startswith("node") and len(self._volatile) < 3:
                     self._volatile.append(self._nodes.add())
-                time.sleep(self._random.uniform(0.2, 1.2))
+                time.sleep(self._random.uniform(0.1, 0.6))
                 standing = self._settled(running, 0, ())
                 if standing.whole_done > 0.93:
                     return
@@ -119,6 +119,7 @@ class Storm:
                 self.left.pop()
                 self._settled(running, sum(standing.recoveries.values()) + 1, [task.pid for task in victims])
                 self.restored_s[kind].append(time.monotonic() - start_s)
+                print(f"  {kind}: at full strength after {self.restored_s[kind][-1]:.1f} s", flush=True)
                 self.late += "killed" not in kind and self.restored_s[kind][-1] > NOTICE_S
                 if kind == "node under notice":
                     self._nodes.kill(node)
@@ -138,7 +139,7 @@ class Storm:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--upsets", type=int, default=50)
-    parser.add_argument("--rows", type=int, default=400_000)
+    parser.add_argument("--rows", type=int, default=600_000)
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--model", default="deepfm")
     parser.add_argument("--seed", type=int, default=0)

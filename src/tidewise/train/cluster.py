@@ -17,7 +17,6 @@ OBJECT_STORE_BYTES = 2**27  # rows do not go through it
 LONGEST_TEMP = 20  # the paths of Ray's sockets under it may have 103 bytes
 
 QUIET = {
-    "RAY_BACKEND_LOG_LEVEL": "warning",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it finds its address by the route to a public DNS server
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
