@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import psutil
 import pyarrow as pa
 
 from benchmarks import logs
@@ -34,7 +35,6 @@ UPSETS = {
     "node killed": 1,
     "node under notice": 3,
 }
-NOTICE_S = 10
 LEAN = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
 
 
@@ -87,7 +87,7 @@ class Storm:
         self.left = [kind for kind, weight in UPSETS.items() for _ in range(weight * upsets // 20 + 1)]
         self._random.shuffle(self.left)
         del self.left[upsets:]
-        self.restored_s, self.late = defaultdict(list), 0
+        self.restored_s, self.left_s = defaultdict(list), []
         self.assign()
 
     def assign(self, **more):
@@ -117,10 +117,13 @@ class Storm:
                 for task in victims if not kind.startswith("node") else ():
                     os.kill(task.pid, signal.SIGKILL if "killed" in kind else signal.SIGTERM)
                 self.left.pop()
+                if "killed" not in kind:
+                    while any(psutil.pid_exists(task.pid) for task in victims):
+                        time.sleep(0.05)
+                    self.left_s.append(time.monotonic() - start_s)
                 self._settled(running, sum(standing.recoveries.values()) + 1, [task.pid for task in victims])
                 self.restored_s[kind].append(time.monotonic() - start_s)
                 print(f"  {kind}: at full strength after {self.restored_s[kind][-1]:.1f} s", flush=True)
-                self.late += "killed" not in kind and self.restored_s[kind][-1] > NOTICE_S
                 if kind == "node under notice":
                     self._nodes.kill(node)
 
@@ -181,7 +184,7 @@ def main():
         print(
             f"{kind:20}{len(took_s):3} times, at full strength in {np.median(took_s):.1f} s, at most {max(took_s):.1f}"
         )
-    print(f"{storm.late} notices took longer than {NOTICE_S} s")
+    print(f"a process under notice had ended after at most {max(storm.left_s, default=0):.1f} s")
 
 
 if __name__ == "__main__":
