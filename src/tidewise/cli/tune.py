@@ -13,6 +13,7 @@ from tidewise._errors import InputError
 from tidewise.cli.terminal import needing, notes, printable, say, show
 from tidewise.cli.train import setting, stopped_by_signals
 
+IN_A_JOB = "_TIDEWISE_TUNING"
 POLL_S = 0.5
 SHOWN_BYTES = 1000  # of a failed job's output
 
@@ -39,9 +40,9 @@ def tune(
     epochs: Annotated[int | None, Option(help="At most so many passes in a trial.", min=1)] = None,
     threads: Annotated[int | None, Option(help="For each trial.", min=1, max=1024)] = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
-    worker: Annotated[bool, Option("--in-a-job", hidden=True)] = False,
 ) -> None:
     """Search for a model's best settings, or for its best at each cost to serve."""
+    worker = IN_A_JOB in os.environ
     with needing("train"):
         from tidewise.contracts.assignment import FOLDER_VARIABLE
         from tidewise.lab import tuning_report as report
@@ -108,7 +109,7 @@ def _in_jobs(count: int, cores: int, stopping: Event, on_poll: Callable[[], None
         from tidewise.control.fleet.lifecycle import ended
         from tidewise.fleet.client import Fleet
 
-    command, numbers = (sys.executable, "-m", "tidewise", "tune", "--in-a-job", *sys.argv[2:]), list[int]()
+    command, numbers = ("env", f"{IN_A_JOB}=1", sys.executable, "-m", "tidewise", *sys.argv[1:]), list[int]()
     with closing(Fleet()) as fleet:
         try:
             numbers.extend(fleet.submit(Request(command=command, name="tune", cores=cores)) for _ in range(count))

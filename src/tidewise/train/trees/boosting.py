@@ -1,5 +1,6 @@
 """Training `gbdt`: in this process, or with the rows shared among Ray workers. Each tree is a pass."""
 
+import logging
 import socket
 from typing import Any
 
@@ -142,6 +143,7 @@ def _network(group: Group) -> dict[str, Any]:
     """LightGBM's workers sum their histograms over sockets of their own."""
     if group.size == 1:
         return {}
+    lightgbm.register_logger(logging.getLogger(__name__))  # it prints as it connects, before it heeds `verbose`
     with socket.create_server((node_address(), 0)) as reserved:
         host, port = reserved.getsockname()[:2]
         machines = group.gather(f"{host}:{port}")

@@ -56,7 +56,6 @@ class Search:
             raise InputError(f"{job.model} is served by looking a node up, so it has no --frontier")
         texts = space_of(job.model, [*job.settings, *[EPOCHS] * bool(job.epochs)], varied, frontier)
         self.job, self.frontier = job, frontier
-        self.space = {name: distribution(name, text) for name, text in texts.items()}
         spec, defaults = _starting_point(job)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         with self._locked():
@@ -65,11 +64,15 @@ class Search:
             self.study = optuna.create_study(
                 storage=storage, study_name="tidewise", directions=directions, load_if_exists=True
             )
-            self._check_terms(texts, spec)
+            if "terms" not in self.study.user_attrs:  # it keeps these, whatever a later release would choose
+                self.study.set_user_attr("space", texts)
+                self.study.set_user_attr("spec", spec and spec.text())
+            self._check_terms(varied)
+            self.space = {name: distribution(name, text) for name, text in self.study.user_attrs["space"].items()}
             if spec:
                 if not (job.spec and job.spec.resolve() == (job.out / SPEC).resolve()):
                     with replacing(job.out / SPEC) as draft:
-                        draft.write_text(spec.text(), encoding="utf-8")
+                        draft.write_text(self.study.user_attrs["spec"], encoding="utf-8")
                 self.job = replace(job, spec=job.out / SPEC, label=None, positive=None)
             if not self.study.trials:
                 self.study.enqueue_trial(nearest(self.space, defaults))
@@ -194,18 +197,19 @@ class Search:
                 count += 1
         return count
 
-    def _check_terms(self, texts: Mapping[str, str], spec: Spec | None) -> None:
+    def _check_terms(self, varied: Mapping[str, str]) -> None:
         job = self.job
         inputs = [file for path in (job.data, job.validation, job.nodes) if path for file in Log(path, ()).files()]
         terms = {
             "version": VERSION,
             "model": job.model,
             "data": [file.stat().st_size for file in inputs],
-            "spec": spec and spec.text(),
+            "--spec": job.spec and Spec.load(job.spec).text(),
+            "--label, --positive, --user or --item": [job.label, job.positive, job.user, job.item],
             "--holdout": job.held_share,
             "--epochs": job.epochs,
             "--set": settings_of(job.settings).model_dump(mode="json", exclude_unset=True),
-            "--vary": dict(texts),
+            "--vary": dict(varied),
             "--frontier": self.frontier,
         }
         if "terms" not in self.study.user_attrs:
