@@ -49,7 +49,7 @@ def tuned(search, goal, most_s):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--model", default="gbdt")
+    parser.add_argument("--model", default="deepfm")
     options, shares = parser.parse_args(), []
     with TemporaryDirectory() as scratch:
         data = avazu(options.data / "tables", Path(scratch))[0]

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tidewise._errors import InputError
-from tidewise.cli.terminal import needing, notes, printable, say, show
+from tidewise.cli.terminal import needing, notes, printable, say
 from tidewise.cli.train import setting, stopped_by_signals
 
 IN_A_JOB = "_TIDEWISE_TUNING"
@@ -72,9 +72,7 @@ def tune(
             for each in search.finished():
                 if each.number not in told:
                     told.add(each.number)
-                    notes.print(
-                        printable(f"Trial {each.number}: {report.result_text(each)}; {report.settings_text(each)}")
-                    )
+                    notes.print(printable(report.trial_line(each)))
 
         with stopped_by_signals(launcher.stopping):
             if parallel > 1 and not worker:
@@ -87,7 +85,8 @@ def tune(
     if as_json:
         print(json.dumps(report.summary(search, tiers)))
         return
-    show(report.trial_grid(tiers))
+    for each in tiers:
+        say(("Tier: " if frontier else "Best: ") + report.trial_line(each))
     say(f"Report: {out / 'report.html'}")
     if frontier:
         names = [search.folder(each.number).name for each in tiers]

@@ -7,18 +7,17 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
-from tidewise.lab.report import Grid, Points, Section, chart, figure_text, write_report
+from tidewise.lab.report import Grid, Points, Section, chart, write_report
 from tidewise.lab.training_report import NAMES
 from tidewise.train.tuning.search import MERITS, Search
 
 
-def settings_text(trial: FrozenTrial) -> str:
-    return " ".join(
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in trial.params.items()
-    )
+def trial_line(trial: FrozenTrial) -> str:
+    settings = " ".join(f"{name}={_short(value)}" for name, value in trial.params.items())
+    return f"Trial {trial.number}: {_result(trial)}; {settings}"
 
 
-def result_text(trial: FrozenTrial) -> str:
+def _result(trial: FrozenTrial) -> str:
     if not trial.values:
         return f"failed: {trial.user_attrs.get('failure', 'its loss is not finite')}"
     if len(trial.values) > 1:
@@ -39,14 +38,6 @@ def summary(search: Search, tiers: Sequence[FrozenTrial]) -> dict[str, Any]:
     return result | {"validation_loss": best.values[0]}
 
 
-def trial_grid(trials: Sequence[FrozenTrial]) -> Grid:
-    rows = [
-        (f"trial-{t.number}", result_text(t), settings_text(t), figure_text(round(t.user_attrs["seconds"], 1)))
-        for t in trials
-    ]
-    return Grid(("Trial", "Result", "Settings", "CPU-seconds"), rows)
-
-
 def write_tuning_report(path: Path, search: Search, tiers: Sequence[FrozenTrial]) -> None:
     trials = search.finished()
     judged = [each for each in trials if each.values]
@@ -65,9 +56,9 @@ def write_tuning_report(path: Path, search: Search, tiers: Sequence[FrozenTrial]
         dots = {name: [mark for mark, cut in marks if cut == (name == "Pruned")] for name in ("Whole", "Pruned")}
         plot = chart(line, "CPU-seconds", "Validation loss", dots, include_x_axis=False)
     sections = [
-        Section("Tiers" if search.frontier else "Best", grid=trial_grid(tiers)),
+        Section("Tiers" if search.frontier else "Best", grid=_grid(search, tiers)),
         Section("Frontier" if search.frontier else "Search", "", plot),
-        Section("Trials", grid=trial_grid(trials)),
+        Section("Trials", grid=_grid(search, trials)),
     ]
     text = f"{len(trials):,} trials. The same validation rows chose the best, so its figures flatter it a little."
     write_report(path, f"Tuning {search.job.model}", text, sections)
@@ -75,3 +66,19 @@ def write_tuning_report(path: Path, search: Search, tiers: Sequence[FrozenTrial]
 
 def _merit(trial: FrozenTrial) -> str:
     return next(NAMES[name] for name in MERITS if name in trial.user_attrs["figures"])
+
+
+def _grid(search: Search, trials: Sequence[FrozenTrial]) -> Grid:
+    rows = [
+        (
+            f"{each.number}: {_result(each)}",
+            *(_short(each.params[name]) for name in search.space),
+            f"{each.user_attrs['seconds']:.1f}",
+        )
+        for each in trials
+    ]
+    return Grid(("Trial", *search.space, "CPU-seconds"), rows)
+
+
+def _short(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -87,7 +87,8 @@ class Search:
 
     def kept(self) -> list[FrozenTrial]:
         """Those whose models are in the folder: the best one, or the frontier from cheapest to best."""
-        best = [each for each in self.study.best_trials if not each.user_attrs.get("pruned")]
+        whole = self.study.best_trials if self.frontier else self.finished()
+        best = [each for each in whole if each.values and "pruned" not in each.user_attrs]
         return sorted(best, key=lambda each: each.values[-1])[: None if self.frontier else 1]
 
     def folder(self, number: int) -> Path:
@@ -137,7 +138,7 @@ class Search:
 
     def hopeless(self, losses: Sequence[float]) -> bool:
         """By the trial's own pace, so that one which learns slowly is not taken for a bad one."""
-        if self.frontier or len(losses) < 3 or not (kept := self.kept()):
+        if self.frontier or len(losses) < 2 or not (kept := self.kept()):
             return False
         recent = max(round(RECENT * len(losses)), 1)
         pace = (min(losses[:-recent]) - min(losses)) / recent
