@@ -115,10 +115,13 @@ def test_eviction_is_by_priority_and_then_by_work_at_stake_and_no_job_bounces_ba
     assert [bool(job.seats) for job in fleet.jobs] == [True, True, False, False, True]
 
 
-def test_a_job_at_its_deadline_takes_dedicated_capacity_from_one_that_has_none():
+@pytest.mark.parametrize("at_risk_s", [0, 2 * HOUR_S])
+def test_a_job_at_its_deadline_takes_dedicated_capacity_from_one_that_has_none(at_risk_s):
     fleet = Small(("dedicated", 1), ("preemptible", 1))
     fleet.nodes.up[1] = False
-    easy, due = fleet.add(), fleet.add(deadline_s=5 * HOUR_S, left_s=2 * HOUR_S)
+    easy = fleet.add()
+    fleet.step()
+    due = fleet.add(deadline_s=3.5 * HOUR_S, left_s=2 * HOUR_S, at_risk_s=at_risk_s)
     while not due.seats:
         fleet.step()
     assert not easy.seats and 300 <= timing.slack_s(due, fleet.now_s) < HOUR_S
@@ -148,10 +151,10 @@ def test_a_job_that_would_start_over_is_not_moved_to_save_money():
 
 
 def test_a_green_job_starts_in_the_cleanest_hours_that_its_deadline_allows():
-    for deadline_h, start_h in ((24, 11), (4, 0)):
+    for deadline_h, start_h in ((24, 11), (15, 11), (4, 0)):
         fleet = Small(("dedicated", 1))
         fleet.nodes.pools[0].grams_per_kwh = [100 if 11 <= hour < 13 else 400 for hour in range(24)]
-        job = fleet.add(green=True, left_s=2 * HOUR_S, deadline_s=deadline_h * HOUR_S)
+        job = fleet.add(green=True, at_risk_s=20 * HOUR_S, left_s=2 * HOUR_S, deadline_s=deadline_h * HOUR_S)
         while not job.seats:
             fleet.step()
         assert fleet.now_s / HOUR_S == pytest.approx(start_h, abs=0.2)

@@ -12,6 +12,7 @@ from tidewise.fleet.tracked import Tracked
 TUNE_S = 30.0
 THROTTLED = 0.9
 ASSUMED_SAVING_S = 5.0  # until a checkpoint has been timed
+CRASH_RATE = 1 / 86_400  # assumed of a shard's process, on even the most stable node
 
 
 class Assigner:
@@ -29,7 +30,7 @@ class Assigner:
         held = {*record.seats, *record.homes}
         if not all(name in roster.members and roster.members[name].report for name in held):
             return self._last  # a node that has not said how to protect its service, or one that has just died
-        if now_s - self._tuned_s >= TUNE_S:
+        if abs(now_s - self._tuned_s) >= TUNE_S:
             self._tune(roster.placement, now_s)
         names = self._in_order()
         speeds = [self._speeds.get(name, 1.0) for name in names]
@@ -84,7 +85,7 @@ class Assigner:
         tracked, job, standing, self._tuned_s = self._tracked, self._tracked.job, self._tracked.standing, now_s
         self._speeds = {self._roster.names[node]: round(float(placement.speeds[node]), 1) for node in job.seats}
         saving_s = standing.saving_s if standing and standing.saving_s else ASSUMED_SAVING_S
-        every_s = tuning.checkpoint_every_s(saving_s, placement.rollback_rate(job))
+        every_s = tuning.checkpoint_every_s(saving_s, placement.rollback_rate(job) + CRASH_RATE)
         if not tracked.every_s or not 0.8 < every_s / tracked.every_s < 1.25:
             tracked.every_s = round(every_s)
         most = tracked.request.workers or 1

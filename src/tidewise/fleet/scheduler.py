@@ -39,9 +39,14 @@ class Scheduler:
         }
         self.tracked: dict[int, Tracked] = {}
         self._assigners: dict[int, Assigner] = {}
-        self._newest, self._saved_s, self._learned_s = 0, now_s, now_s
+        self._newest = 0
+        self._then_s = self._saved_s = self._learned_s = now_s
 
     def step(self, now_s: float, elapsed_s: float) -> None:
+        if now_s < self._then_s:  # the wall clock was set back
+            for tracked in self.tracked.values():
+                tracked.job.review_s = now_s
+        self._then_s = now_s
         self._read_news(now_s)
         self._save(now_s)  # a job that is started twice under one number could be neither found nor fenced
         self._hear(self.roster.exchange(self._orders(now_s), now_s, elapsed_s), now_s)
@@ -108,7 +113,8 @@ class Scheduler:
         if not attempt or attempt.node not in roster.members:
             return None
         node = roster.members[attempt.node].number
-        environment = {"OMP_NUM_THREADS": str(math.ceil(request.cores)), **self._store.environment(tracked.id)}
+        environment = {"OMP_NUM_THREADS": str(math.ceil(request.cores)), "PYTHONUNBUFFERED": "1"}
+        environment |= self._store.environment(tracked.id)
         environment |= {
             ATTEMPT_VARIABLE: str(tracked.record.attempts),
             **(roster.environment if request.workers else {}),

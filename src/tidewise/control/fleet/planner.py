@@ -13,6 +13,7 @@ from tidewise.control.fleet.timing import Stage
 GAIN = 0.1  # of its cost, that a running job must save by a move
 SHUN_S = 600.0  # an evicted job keeps off the node for this long
 STARVED_S = 600.0  # after such a wait, smaller jobs no longer slip past it into dedicated pools
+GREEN = "it waits for cleaner hours"
 
 
 class Planner:
@@ -82,7 +83,7 @@ class Planner:
         below = placement.cost(job, kept) * (1 - GAIN * full) if whole else math.inf
         found = placement.best(job, pools, kept, below)
         if not kept and job.green and self._cleaner_later(job, found):
-            job.reason = "it waits for cleaner hours"
+            job.reason = GREEN
         elif found:
             job.cause = job.cause if not whole else "a better place came free"
             self._seat(job, *found)
@@ -121,9 +122,13 @@ class Planner:
     def _fall_back(self, job: Job, kept: Seats) -> bool:
         pools = self._allowed(job, Stage.DEDICATED, False)
         found, had = self.placement.best(job, pools, kept, math.inf), job.seats
-        if found and sum(found[0].values()) == job.workers:
+        # Others make way only for a job that cannot wait, and not for one that merely cannot risk spare capacity.
+        pressing = timing.margin_s(job, self._now_s, self._step_s, False) + job.at_risk_s <= 0
+        if not had and job.green and self._cleaner_later(job, found):
+            job.reason = GREEN
+        elif found and sum(found[0].values()) == job.workers:
             self._seat(job, *found)
-        elif not self._make_room(job, pools, True):
+        elif not (pressing and self._make_room(job, pools, True)):
             return False
         if had:
             job.cause = "it needs dedicated capacity for its deadline"
@@ -164,6 +169,7 @@ class Planner:
             return False
         pool = self._nodes.pools[self._nodes.pool[next(iter(found[0]))]]
         patience_s = timing.patience_s(job, self._now_s, self._step_s, self._loss_rate)
+        patience_s += job.at_risk_s if pool.kind == "dedicated" else 0.0
         return timing.cleaner_later(pool.grams_per_kwh, self._now_s, job.left_s, patience_s)
 
     def _spare_fits(self, job: Job) -> bool:
