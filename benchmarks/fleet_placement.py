@@ -18,7 +18,7 @@ from tidewise.tables.supply import read_supply
 PLACEMENT = {
     "shards": "shards on stable nodes",
     "pattern": "nodes by their daily pattern",
-    "survival": "pools and nodes by survival",
+    "survival": "pools by price and survival",
     "region": "region by supply and data",
     "moves": "moves to a better place",
 }

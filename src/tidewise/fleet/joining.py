@@ -22,6 +22,7 @@ TICK_S = 0.1
 HEARD_S = 1.0  # by then, work that was on its way here has arrived
 STOP_S = 5.0
 OBJECT_STORE_BYTES = 2**27  # rows do not go through it, and a service's machine has no memory to lend for nothing
+LEAN = {"RAY_enable_worker_prestart": "0", "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0"}  # it is drained by then
 
 
 def join(
@@ -42,7 +43,7 @@ def join(
     for stale in (files.NOTICE, BUSY):
         (node / stale).unlink(missing_ok=True)
     files.write(node / PROTECTION, protection=protection.model_dump())
-    os.environ.update({NODE_VARIABLE: str(node), "RAY_enable_worker_prestart": "0", **ray_environment(own)})
+    os.environ.update({NODE_VARIABLE: str(node), **LEAN, **ray_environment(own)})
     labels = f"{NODE_LABEL}={node.name},{POOL_LABEL}={pool}"
     flags = {"address": address, "node-ip-address": own, "labels": labels, "object-store-memory": OBJECT_STORE_BYTES}
     given = (f"--{flag}={value}" for flag, value in {**flags, **sizes}.items() if value is not None)

@@ -81,6 +81,8 @@ class Tracked:
     def note_seats(self) -> None:
         record, names, job = self.record, self._roster.names, self.job
         record.seats, record.homes = ({names[node]: n for node, n in each.items()} for each in (job.seats, job.homes))
+        held = {*record.seats, *record.homes, record.attempt and record.attempt.node}
+        self._yielded = {node: each for node, each in self._yielded.items() if node in held}
         self.changed = True
 
     def hear_harvests(self, node: str, yielded: Yielded | None) -> None:

@@ -18,9 +18,12 @@ from tidewise.tables.trace import TIME
 MAX_BYTES, MAX_FILES, MAX_SLOTS, LONGEST_S = 2**26, 200, 1000, 2 * 366 * 86_400
 USE_STEP_S, LEAST_S = 300.0, 3600.0
 TABLES = (".csv", ".tsv", ".txt")
-USE = {"cpu": ("cpu_util_percent", "avg_cpu", "cpu_percent", "use")}
-CARBON = {"carbon": ("avg_ci", "carbon_intensity", "intensity", "grams_per_kwh")}
-EVENT = re.compile(r"""[\s"]*(\d+)[\s",;|]+(add|remove)[\s",;|]+([^",;|]*[^\s",;|])[\s",;|]*""", re.IGNORECASE)
+USE = {"cpu": ("cpu_util_percent", "cpu util percent", "avg_cpu", "avg cpu", "cpu_percent", "use")}
+CARBON = {"carbon": ("avg_ci", "avg ci", "carbon_intensity", "carbon intensity", "intensity", "grams_per_kwh")}
+EVENT = re.compile(
+    r"""[\s"]*(\d+(?:\.0+|(?:\.\d+)?e\+?\d\d?)?)[\s",;|]+(add|remove)[\s",;|]+([^",;|]*[^\s",;|])[\s",;|]*""",
+    re.IGNORECASE,
+)
 
 
 class Lives(NamedTuple):
@@ -93,7 +96,9 @@ def _events(path: Path) -> Lives:
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
         if found := EVENT.fullmatch(line[:500]):
             events.append((float(found[1]) / 1000, found[2].lower() == "add", found[3]))
-        elif line.strip(' \t",;|') and (events or re.search(r"\b(add|remove)\b", line)):  # else a title or a header
+        elif line.strip(' \t",;|') and (
+            events or re.search(r"\b(add|remove)\b", line.lower())
+        ):  # else a title or a header
             raise InputError(f"{path}, line {number}: expected milliseconds, add or remove, and a node's name")
     if not events:
         raise InputError(f"{path} has no line such as 60000,add,node1; if it is of CPU use or carbon, name it so")
