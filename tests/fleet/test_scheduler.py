@@ -129,18 +129,28 @@ def test_a_job_waits_for_spare_capacity_until_its_deadline_needs_dedicated(start
     assert rig.job(number).nodes == ["a"] and rig.ended(number).state == "done"
 
 
-def test_a_tidal_node_is_emptied_before_its_window_closes_even_with_no_scheduler(start):
-    closes = (datetime.now(UTC) + timedelta(minutes=3)).replace(second=0, microsecond=0)
+def tidal(start, closes_s):
+    closes = datetime.fromtimestamp(closes_s, UTC)
     window = f"{closes - timedelta(hours=8):%H:%M}-{closes:%H:%M}"
-    grace_s = closes.timestamp() - time.time() - 10 - 4  # so that it must be empty in 4 s
-    pools = TWO_POOLS.replace('"preemptible"', f'"tidal", window = "{window}", timezone = "UTC"')
-    rig = start(f"grace_s = {grace_s}\n{pools}")
-    number = rig.submit(resumes=True)
-    rig.started(number)
-    assert rig.job(number).nodes == ["b"]
-    eventually((rig.work / "count").exists)
+    return start(TWO_POOLS.replace('"preemptible"', f'"tidal", window = "{window}", timezone = "UTC"'))
+
+
+def test_a_tidal_node_is_emptied_before_its_window_closes(start):
+    rig = tidal(start, closes_s := time.time() // 60 * 60 + 3600)
+    rig.started(number := rig.submit(resumes=True))
+    for early_s, state in ((45, "running"), (35, "leaving")):
+        rig.scheduler.step(closes_s - early_s, 0.1)
+        assert (rig.job(number).state, rig.job(number).nodes) == (state, ["b"])
     rig.started(number, 2)
-    assert rig.job(number).nodes == ["a"]
+    assert "saved" in rig.log(number)
+
+
+def test_a_runner_heeds_the_window_by_itself(start):
+    rig = tidal(start, closes_s := time.time() - 3600)
+    rig.submit()
+    for _ in range(2):  # to plan and to start, by a clock on which the window is open
+        rig.scheduler.step(closes_s - 3600, 0.1)
+    assert "window" in eventually(lambda: files.read(rig.folder / "nodes/b/attempts/1-1/pulse.json").get("told"))
 
 
 def test_a_pressed_service_evicts_the_job_of_least_priority_which_does_not_come_back(start, service, agent):  # noqa: F811

@@ -108,4 +108,7 @@ def _heed_signals(stopping: Event) -> None:
 
 
 if __name__ == "__main__":
-    schedule(Path(sys.argv[1]), forever=False)
+    try:
+        schedule(Path(sys.argv[1]), forever=False)
+    except (InputError, OSError) as fault:
+        sys.exit(f"tidewise: {fault}")
