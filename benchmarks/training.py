@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -61,7 +62,7 @@ def deepfm(folder, train, _, labels):
         )
 
 
-def workers(folder, _, __, labels):
+def workers(folder, _, __, labels, models=3):
     """Rates are those of the loop, without Ray's start. All processes share this machine's cores."""
     heavy = "deepfm", "--set", "hidden=1024,1024,512", "--set", "batch=4096"
     stale = "--mode", "stale"
@@ -69,7 +70,7 @@ def workers(folder, _, __, labels):
         (heavy, "test.csv", [()]),
         (("deepfm",), "train.csv", [()]),
         (("lr",), "train.csv", [(), stale]),
-    ):
+    )[:models]:
         alone = None
         for more in ((), *(("--workers", 2, *mode) for mode in modes)):
             _, figures, quality = ours(model, folder, labels, *flags, *more, "--threads", 1, data=data)
@@ -84,6 +85,7 @@ def workers(folder, _, __, labels):
 
 def main():
     parts = {"lr": (lr, 5_000_000), "deepfm": (deepfm, 2_000_000), "workers": (workers, 600_000)}
+    parts["heavy"] = partial(workers, models=1), 1
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--rows", type=int)

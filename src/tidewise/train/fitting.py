@@ -12,7 +12,7 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import read_arrays
-from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, drop_drafts
+from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints, drop_drafts
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.stored import replacing
 from tidewise.features.scorer import Scorer
@@ -101,7 +101,8 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
             last = trainer.run()
             del trainer, store  # the export needs the memory
         if last is None:
-            raise StoppedError(f"stopped at a checkpoint in {job.out}; go on with --resume")
+            where = f"at a checkpoint in {job.out}; go on with --resume" if checkpoints(job.out) else "before any step"
+            raise StoppedError(f"stopped {where}")
         return _conclude(job, last) if first else None
 
 

@@ -78,9 +78,10 @@ class Trainer:
                 store.load(start.folder)
         group.barrier()
 
-    def take_over(self, point: Point, state: Mapping[str, Array]) -> None:
-        """For a trainer that was made with the point's checkpoint."""
-        self.learner.restore(state)
+    def take_over(self, point: Point, state: Mapping[str, Array] | None) -> None:
+        """For a trainer that was made with the point's checkpoint. Without `state` the network stays as it is."""
+        if state is not None:
+            self.learner.restore(state)
         self.saved, self._ahead, self._saved_s = point.saved, point.ahead, self._saved_s - point.unsaved_s
 
     def points(self) -> list[Point]:

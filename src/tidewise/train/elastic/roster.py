@@ -53,13 +53,13 @@ class Roster:
         """Poll the tasks that are due, and return what workers have answered."""
         now_s, tasks, heard = time.monotonic(), self.tasks(), []
         passed_s, self._ticked_s = min(now_s - self._ticked_s, LONGEST_TICK_S), now_s
-        if now_s - self._looked_s >= NODES_S or any(not task.node for task in tasks):
+        if now_s - self._looked_s >= NODES_S:
             self._names, self._looked_s = live_nodes(self._ray), now_s
         self.assignment = self._named(self._scheduler.assignment())
         for task in (task for task in tasks if not task.dead):
             was_ready, noticed = task.ready, task.noticed
             try:
-                if news := task.hear(passed_s, self._names):
+                if news := task.hear(passed_s):
                     heard.append((task, news))
                 if task.prepared.done():
                     task.result(task.prepared)

@@ -1,10 +1,11 @@
 """Ending one generation and starting the next, by the cheapest of three tiers that the state left allows."""
 
 import shutil
+import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,11 @@ MOVING = ".moving"
 def supervise(job: Job, start: Start, launcher: Group, scheduler: Scheduler) -> Path | None:
     """`Trainer.run`, on Ray. The job's paths are absolute."""
     try:
-        with connected(job.address) as ray, closing(Roster(ray, job, scheduler, start.checkpoint)) as roster:
+        with (
+            redirect_stdout(sys.stderr),  # where Ray tells of each death
+            connected(job.address) as ray,
+            closing(Roster(ray, job, scheduler, start.checkpoint)) as roster,
+        ):
             return Supervisor(roster, start, launcher, scheduler).run()
     finally:
         shutil.rmtree(job.out / MOVING, ignore_errors=True)
@@ -53,7 +58,7 @@ class Supervisor:
         self._moves, self._ending = dict[int, Move](), Ending()
         self._generation, self._learning, self._idle_s = 0, False, time.monotonic()
         self._journalled_from = 0  # the step before which a worker that has left had a part
-        self._steps, self._furthest, self._failures, self._fault = 0, (0, 0.0), 0, ""
+        self._steps, self._furthest, self._failures = 0, (0, 0.0), 0
         self._saving = self._winding_up = self._stranded = False
 
     def run(self) -> Path | None:
@@ -100,6 +105,7 @@ class Supervisor:
             task.ask("cut", self._generation)
         for task in members if not roster.split else ():  # a split model's may be stuck in calls of their own
             self._until(lambda task=task: self._lost(task), [task.running])  # type: ignore[misc]
+            task.benched = True
         endings, errors = list[Ending](), list[Exception]()
         for task in members:
             try:
@@ -147,9 +153,9 @@ class Supervisor:
             if task.accounted:
                 continue
             if task.dead or (name == "A worker" and not task.retired):
-                self._record.begin("task", f"{name} on {task.node} {'died' if task.dead else 'stopped answering'}")
+                self._record.begin("task", f"{name} on {task.where} {'died' if task.dead else 'stopped answering'}")
             elif name == "A worker" and (roster.evicted(task) or len(roster.seats) >= len(self._members)):
-                self._record.begin("migration", f"{name} had to leave {task.node}")
+                self._record.begin("migration", f"{name} had to leave {task.where}")
             else:
                 continue
             task.accounted = True
@@ -208,7 +214,7 @@ class Supervisor:
     def _promote(self, at: int) -> None:
         roster = self._roster
         if (old := roster.shards[at]) and not old.dead:
-            self._record.begin("migration", f"Shard {at} had to leave {old.node}")
+            self._record.begin("migration", f"Shard {at} had to leave {old.where}")
             old.kill()
         roster.shards[at] = roster.successors.pop(at)
         self._moves.pop(at, None)
@@ -225,7 +231,7 @@ class Supervisor:
         self._members, self._learning, self._winding_up, self._steps = wanted, True, False, handover.steps
         self._pace.restart(crew)
         for task in crew:
-            task.running, task.accounted = task.ask("train"), False
+            task.running, task.accounted, task.benched = task.ask("train"), False, False
 
     def _open(self, shards: list[Task], workers: int, staleness: int | None, step: int) -> Contact:
         self._generation += 1
@@ -246,7 +252,7 @@ class Supervisor:
                 moves[at] = Move(shard, target, self._job.out / MOVING, ahead=not self._settings.max_bytes)
 
     def _wanted(self) -> dict[Task, Place]:
-        """The workers that can learn now. Retired ones go on only while there are not enough others."""
+        """The workers that can learn now. Retired ones go on only while there are no others."""
 
         def free(task: Task) -> bool:
             busy = task.running and not task.running.done()
@@ -254,12 +260,14 @@ class Supervisor:
 
         able = [task for task in self._roster.workers if free(task)]
         crew = [task for task in able if not task.retired]
-        if self._roster.split and self._learning:
-            return self._members if len(crew) < len(self._roster.seats) else self._pace.places(crew, even=True)
-        return self._pace.places(crew or [task for task in able if task in self._members], even=self._roster.split)
+        if not crew and not self._roster.split:
+            crew = [task for task in able if task in self._members]
+        return self._pace.places(crew, even=self._roster.split)
 
     def _lost(self, task: Task) -> bool:
         """A silent worker is worth waiting for if it is to stay, and no other holds the state."""
+        if task.benched and task.running and not task.running.done():
+            return True
         others = any(not each.dead and each.silent_s < 1 for each in self._members) and not self._roster.split
         return task.dead or task.silent_s > (HALTING_S if task.retired else STALLED_S if others else START_S)
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shlex
 import signal
 import sys
@@ -47,10 +48,17 @@ class Task:
         self._actor = ray.remote(max_concurrency=CALLS, **options)(Host).remote(kind, *arguments)
         self._polling: Future[Any] | None = None
         self._polled_s = self.silent_s = 0.0
-        self.dead = self.noticed = self.retired = self.accounted = False
+        self.dead = self.noticed = False
+        self.retired = False  # it is to go, as soon as its work is elsewhere
+        self.benched = False  # its generation has ended, so it is of no use until `running` has too
+        self.accounted = False  # its leaving is in the record
         self.prepared = self.ask("prepare")
         self.running: Future[Any] | None = None  # a worker's `train`
         self.seat, self.speed = Seat(), 0.0
+
+    @property
+    def where(self) -> str:
+        return "node " + re.sub(r"^([0-9a-f]{8})[0-9a-f]{48}$", r"\1", self.node or "unknown")
 
     @property
     def ready(self) -> bool:
@@ -76,8 +84,8 @@ class Task:
     def poll(self, *wishes: Any) -> None:
         self._polling, self._polled_s = self._actor.poll.remote(*wishes).future(), time.monotonic()
 
-    def hear(self, passed_s: float, names: dict[str, str]) -> Any:
-        """Its news, if an answer has come. `names` are the nodes' by their IDs."""
+    def hear(self, passed_s: float) -> Any:
+        """Its news, if an answer has come."""
         if self.dead or self._polling is None:
             return None
         if not self._polling.done():
@@ -85,7 +93,7 @@ class Task:
             return None
         answer, self._polling, self.silent_s = self._polling, None, 0.0
         node, self.pid, self.noticed, news = self.result(answer)
-        self.node = self.node or names.get(node, node)
+        self.node = self.node or live_nodes(self._ray).get(node, node)
         return news
 
     def kill(self) -> None:

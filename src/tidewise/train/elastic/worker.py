@@ -1,5 +1,6 @@
 """A worker that outlives its generations. It keeps the network and its place in the log from one to the next."""
 
+import errno
 import socket
 import time
 from collections import deque
@@ -27,6 +28,7 @@ from tidewise.train.trainer import Point, Progress, Trainer
 from tidewise.train.wire import HaltedError
 
 MAX_NOTES = 1000
+UNREACHABLE = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETDOWN)
 
 
 class News(NamedTuple):
@@ -90,13 +92,15 @@ class WorkerTask:
                 if self._split:
                     crew.join()
                 trainer = Trainer(job, Start(self._point.checkpoint, None), crew, crew.client)
-                trainer.take_over(self._point, trainer.learner.state() if self._state is None else self._state)
+                trainer.take_over(self._point, self._state)
                 self._trainer, self._state, self._saved = trainer, None, trainer.saved
                 with suppress(HaltedError):
                     return Ending(finished=True, last=trainer.run())
                 crew.client.flush()
                 return Ending()
-        except (ConnectionError, TimeoutError) as error:
+        except OSError as error:
+            if not isinstance(error, ConnectionError | TimeoutError) and error.errno not in UNREACHABLE:
+                raise
             return Ending(fault=str(error))
 
     def cut(self, generation: int) -> None:
