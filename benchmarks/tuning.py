@@ -50,11 +50,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="deepfm")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     options, shares = parser.parse_args(), []
     with TemporaryDirectory() as scratch:
         data = avazu(options.data / "tables", Path(scratch))[0]
         train(Job(options.model, data, Path(scratch, "warm"), epochs=1, threads=1))
-        for seed in range(5):
+        for seed in options.seeds:
             search = Search(Job(options.model, data, Path(scratch, str(seed)), settings={"seed": seed}, threads=1), {})
             goal, random_s = at_random(search, seed)
             shares.append(tuned(search, goal, GIVEN_UP * random_s) / random_s)

@@ -26,7 +26,7 @@ SETTINGS = {
     "ids": {"separator", "like"},
     "history": {"separator", "fields", "like"},
     "text": {"ngrams"},
-    "number": {"center", "scale"},
+    "number": {"center", "scale", "raw"},
     "buckets": {"bounds"},
     "time": {"part", "format"},
     "cross": {"of"},
@@ -43,6 +43,8 @@ class Feature(BaseModel, frozen=True, extra="forbid"):
     ngrams: int = Field(default=2, ge=1, le=4)
     center: FiniteFloat = 0.0
     scale: FiniteFloat = Field(default=1.0, gt=0)
+    raw: bool = False
+    """The number is the weight as it stands, which suits only trees."""
     bounds: tuple[FiniteFloat, ...] = ()
     part: Literal["hour", "weekday", "day", "month"] = "hour"
     format: str | None = None

@@ -33,7 +33,7 @@ class Transform:
                 source, option, own = spec.columns.index(feature.source), ord(feature.separator), [feature.fields]
                 self._tokens_per_byte[source] += 1
             elif feature.kind in ("number", "buckets"):
-                source = numbers.index(feature.source)
+                source, option = numbers.index(feature.source), feature.raw
                 own = np.array(feature.bounds, np.float32).tolist() or [feature.center, feature.scale]
             elif feature.kind == "time":
                 source, option = len(numbers) + times.index(feature.source), PARTS.index(feature.part)
@@ -118,7 +118,9 @@ def _transform(
                     code = join(code, latest[int(constants[at])])
             elif kind != CONSTANT and not math.isnan(numbers[row, source]):
                 value = float(np.float32(numbers[row, source]))  # or a float32 column could cross a bound in a file
-                if kind == NUMBER:
+                if kind == NUMBER and option:
+                    code, weight = 1, value
+                elif kind == NUMBER:
                     code, weight = 1, math.asinh((value - constants[low]) / constants[low + 1])
                 elif kind == BUCKETS:
                     code = 1

@@ -15,6 +15,7 @@ from tidewise.contracts.curves import label
 from tidewise.contracts.spec import Label, Rows, Sparse, Spec
 from tidewise.tables import spelling
 from tidewise.tables.blocks import Block, column_text
+from tidewise.tables.decimals import plain_numbers
 
 LARGEST = float(np.finfo(np.float32).max)
 EVIDENCE = 20_000  # cells looked at to learn how a file writes decimals
@@ -61,7 +62,13 @@ class Chunk:
 
     def numbers(self, columns: Sequence[str]) -> Array:
         """(rows, columns), with NaN for an empty cell."""
-        text = column_text(self.cells, [self._columns.index(column) for column in columns])
+        places, commas = (
+            [self._columns.index(column) for column in columns],
+            self._block.source.spellings.get("decimal"),
+        )
+        if commas != "," and (plain := plain_numbers(self.cells, places)) is not None:
+            return plain
+        text = column_text(self.cells, places)
         try:
             if self._block.source.spellings.get("decimal") == ",":
                 raise pa.ArrowInvalid

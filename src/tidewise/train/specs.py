@@ -1,6 +1,7 @@
 """What a model changes in a spec. One that the user wrote is only completed."""
 
 import re
+from typing import Any
 
 from tidewise.contracts.spec import Feature, Spec
 from tidewise.train.inference import ITEMS
@@ -22,14 +23,15 @@ def with_intercept(spec: Spec, inferred: bool) -> Spec:
 
 
 def for_trees(spec: Spec, inferred: bool) -> Spec:
-    """Trees find their own buckets, and need a libsvm file's indices apart."""
+    """Trees need no scaling, find their own buckets, and need a libsvm file's indices apart."""
     if not inferred:
         return spec
-    kept = (each for each in spec.features if each.kind != "buckets")
-    spread = (
-        each.model_copy(update={"fields": TREE_SPARSE_FIELDS}) if each.kind == "sparse" else each for each in kept
-    )
-    return Spec(label=spec.label, features=tuple(spread))
+    changes: dict[str, dict[str, Any]] = {
+        "number": {"raw": True, "center": 0.0, "scale": 1.0},
+        "sparse": {"fields": TREE_SPARSE_FIELDS},
+    }
+    features = (each.model_copy(update=changes.get(each.kind)) for each in spec.features if each.kind != "buckets")
+    return Spec(label=spec.label, features=tuple(features))
 
 
 def with_histories(spec: Spec, inferred: bool) -> Spec:

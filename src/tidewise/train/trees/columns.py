@@ -2,7 +2,7 @@
 
 So serving needs nothing new, and the trees see the same float32 numbers there as in training.
 
-- A number's key has the row (1, 0), which gives the number as the transform scales it. Its empty key has NaN.
+- A number's key has the row (1, 0), which gives the number itself. Its empty key has NaN.
 - Any other key has its lift (how much likelier its rows are to be positive) and how common it is.
 - The commonest indices of a sparse feature get a column each.
 """
