@@ -9,6 +9,8 @@ import tempfile
 from pathlib import Path
 
 import duckdb
+import numpy as np
+from PIL import Image
 
 from benchmarks import logs
 from benchmarks.commands import run
@@ -49,6 +51,20 @@ def clicks(rows):
     return lambda path: logs.write_csv(logs.clicks(rows), path)
 
 
+def edges(count):
+    return query(f"select hash(range) % {count // 10} as src, hash(-range) % {count // 10} as dst from range({count})")
+
+
+def pictures(count):
+    def write(folder):
+        folder.mkdir(exist_ok=True)
+        for seed in range(count):
+            noise = np.random.default_rng(seed // 2).integers(256, size=(8, 8, 3), dtype=np.uint8)
+            Image.fromarray(noise).resize((300 + 100 * (seed % 2),) * 2).save(folder / f"{seed}.jpg")
+
+    return write
+
+
 def deep_chain(modules):
     """Each module calls the next twice."""
     calls = ", ".join(f'm{n} = ["m{n + 1}", "m{n + 1}"]' for n in range(modules - 1))
@@ -85,6 +101,9 @@ LIMITS = {  # the file, how it is made, and the command
     "a log's line of 8 GB": ("long.csv.gz", bomb(b"click,a\n1,a\n0,b\n", b"x", 8000), ON_TRAIN),
     "a log's quote that never closes": ("open.csv.gz", bomb(b'click,a\n1,a\n0,b\n1,"', b"x\n", 8000), ON_TRAIN),
     "a spec of 8 GB": ("huge.json", sparse(2**33), f"train lr {EXAMPLES}/requests.csv --out model --spec {{}}"),
+    "a mesh of 1e12 workers": ("few.csv", clicks(100), "train transformer {} --out model --mesh 9999x9999x9999"),
+    "a fleet of 1e12 cores": ("none", text(""), "fleet simulate --cores 1000000000000"),
+    "a COCO file of 8 GB": ("coco.json", sparse(2**33), "images train text {} --out detector"),
     "an embedding a billion wide": ("few.csv", clicks(100), "train fm {} --out model --set dim=1000000000"),
 }
 SIZES = {  # how the input is made at a size, its usual size, and the command
@@ -93,6 +112,9 @@ SIZES = {  # how the input is made at a size, its usual size, and the command
     "capacity": ("log.parquet", requests, 100_000, f"capacity {{}} --trace {EXAMPLES}/traffic.csv"),
     "train": ("clicks.csv", clicks, 200_000, "train deepfm {} --out model --epochs 1"),
     "predict": ("clicks.csv", clicks, 200_000, "predict model {} --out scores.csv"),
+    "gbdt": ("clicks.csv", clicks, 100_000, "train gbdt {} --out trees --epochs 20"),
+    "pagerank": ("edges.csv", edges, 500_000, "train pagerank {} --out ranks"),
+    "duplicates": ("pictures", pictures, 100, "images duplicates {}"),
 }
 INTERRUPTED = [
     "plan log.parquet --budget 50% --report plan.html",
@@ -104,6 +126,11 @@ INTERRUPTED = [
     "train lr clicks.csv --out other --workers 2",
     "predict model clicks.csv --out scores.csv",
     "serve model --port 18000",
+    "tune lr clicks.csv --out other",
+    "federate horizontal lr --parties 2 --out other --listen 127.0.0.1:18750",
+    "images train text --out other",
+    "fleet submit --wait -- sleep 100",
+    "fleet simulate",
     "demo",
 ]
 

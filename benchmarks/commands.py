@@ -35,7 +35,7 @@ def run(line, folder, limit_s, interrupt_s=None):
 
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as errors:
         variables = {**os.environ, "TMPDIR": scratch, "TIDEWISE_TOKEN": "a-token-of-our-own"}
-        variables["TIDEWISE_CONTROLLER"] = ""
+        variables |= {"TIDEWISE_CONTROLLER": "", "TIDEWISE_FLEET": str(folder / "fleet")}
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": errors, "process_group": 0}
         command = [sys.executable, "-m", "tidewise", *line.split()]
         process = subprocess.Popen(command, cwd=folder, env=variables, preexec_fn=cap, **options)
@@ -61,7 +61,7 @@ def _strays(scratch):
         with suppress(psutil.Error):
             if process.environ().get("TMPDIR", "").startswith(scratch):
                 found.append(process)
-    _, alive = psutil.wait_procs(found, timeout=3)
+    _, alive = psutil.wait_procs(found, timeout=8)  # a fleet's scheduler stays a moment after its last job
     names = []
     for process in alive:
         with suppress(psutil.Error):

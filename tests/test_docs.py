@@ -35,7 +35,9 @@ def blocks(page, language):
 def commands(page):
     """The words of each call of `tidewise`."""
     lines = "".join(blocks(page, "")).replace("\\\n", " ").splitlines()
-    calls = (call for line in lines for call in re.findall(r"(?:^|(?<= ))tidewise ((?:(?! -- ).)+)", line.split("#")[0]))
+    calls = (
+        call for line in lines for call in re.findall(r"(?:^|(?<= ))tidewise ((?:(?! -- ).)+)", line.split("#")[0])
+    )
     return [shlex.split(re.sub(r"[][]|\.\.\.| [&>|].*", "", call)) for call in calls]
 
 

@@ -10,6 +10,7 @@ from fastapi.testclient import TestClient
 
 import tidewise
 import tidewise.train
+import tidewise.vision
 from benchmarks.rig import TOKEN, Rig
 from tests.commands import leaves
 from tidewise.agent.metrics import Metrics
@@ -30,7 +31,7 @@ def signature(function):
 
 
 def surface():
-    for package in (tidewise, tidewise.train):
+    for package in (tidewise, tidewise.train, tidewise.vision):
         for name in package.__all__:
             found, path = getattr(package, name), f"{package.__name__}.{name}"
             yield path if name in MADE_FOR_USERS else path + signature(found)

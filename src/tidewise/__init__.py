@@ -1,6 +1,6 @@
 """Tidewise spends each CPU-millisecond where it earns most.
 
-The public Python surface is what this module and `tidewise.train` export. All else is internal.
+The public Python surface is what this module, `tidewise.train` and `tidewise.vision` export. All else is internal.
 """
 
 from importlib import import_module

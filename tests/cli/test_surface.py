@@ -21,11 +21,16 @@ def test_importing_loads_nothing_heavy():
         (["demo"], "demo"),
         (["controller"], "controller"),
         (["harvest", "--protect", "1", "true"], "fleet"),
+        (["images", "duplicates", "."], "vision"),
+        (["fleet", "status"], "fleet"),
+        (["tune", "lr", "x", "--out", "y"], "train"),
+        (["federate", "horizontal", "lr", "--parties", "2", "--out", "y"], "federated"),
         (["plan", "--help"], None),
     ],
 )
 def test_a_missing_extra_is_named(arguments, extra):
     hidden = ["aiohttp", "faiss", "fastapi", "lightgbm", "onnxruntime", "psutil", "safetensors", "torch", "uvicorn"]
+    hidden += ["flwr", "numba", "optuna", "PIL", "pyarrow", "ray"]
     ended = python(
         f"import sys; sys.modules.update(dict.fromkeys({hidden})); sys.argv[1:] = {arguments}\n"
         "from tidewise import Agent; from tidewise.cli import main; main()"
@@ -34,7 +39,7 @@ def test_a_missing_extra_is_named(arguments, extra):
     assert not extra or f"pip install 'tidewise[{extra}]'" in ended.stderr
 
 
-@pytest.mark.parametrize("module", ["features.scorer", "serve.pipeline"])
+@pytest.mark.parametrize("module", ["features.scorer", "serve.pipeline", "vision"])
 def test_onnx_runtime_is_told_to_send_nothing_before_it_loads(module):
     watch = "lambda event, what: event == 'import' and what[0] == 'onnxruntime' and print(os.getenv(name))"
     code = f"import os, sys; name = 'ORT_DISABLE_TELEMETRY'; del os.environ[name]; sys.addaudithook({watch})"

@@ -3,15 +3,38 @@
 import atexit
 import gc
 import sys
-from importlib import import_module
-from importlib.util import find_spec
+from typing import Any
 
 import typer
 
 from tidewise._errors import InputError
-from tidewise.cli import controller, curves, demo, harvest, plan, policy, predict, replay, serve, simulate, train
+from tidewise.cli import (
+    capacity,
+    controller,
+    curves,
+    demo,
+    federate,
+    fleet,
+    harvest,
+    images,
+    plan,
+    policy,
+    predict,
+    replay,
+    serve,
+    simulate,
+    train,
+    tune,
+)  # fmt: skip
 
 LOADING_THRESHOLD = 100_000
+PANELS: dict[str, list[Any]] = {
+    "Start here": [demo.demo],
+    "Allocate": [curves.curves, plan.plan, capacity.capacity],
+    "Control": [controller.controller, replay.replay, simulate.simulate],
+    "Train and serve": [train.train, tune.tune, predict.predict, serve.serve],
+    "Harvest": [harvest.harvest],
+}
 
 app = typer.Typer(
     help="Spend each CPU-millisecond where it earns most.",
@@ -19,16 +42,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    demo.demo, curves.curves, plan.plan, replay.replay, simulate.simulate, controller.controller, train.train,
-    predict.predict, serve.serve, harvest.harvest,
-):  # fmt: skip
-    app.command()(command)
-app.add_typer(policy.policy, name="policy")
-for name in ("fleet", "images", "tune", "graph", "federate", "capacity"):
-    if find_spec(f"tidewise.cli.{name}"):
-        found = getattr(import_module(f"tidewise.cli.{name}"), name)
-        app.add_typer(found, name=name) if isinstance(found, typer.Typer) else app.command()(found)
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(policy.policy, name="policy", rich_help_panel="Control")
+app.add_typer(federate.federate, name="federate", rich_help_panel="Train and serve")
+app.add_typer(images.images, name="images", rich_help_panel="Train and serve")
+app.add_typer(fleet.fleet, name="fleet", rich_help_panel="Harvest")
 
 
 def main() -> None:
