@@ -171,7 +171,7 @@ def test_an_agent_is_checked_when_made(arguments):
     [
         ({"ads": {"floor": 0.7}, "feed": {"floor": 0.4}}, "add up to 1.1, .*'ads' 0.7, 'feed' 0.4"),
         ({"ads": {"weight": 0}}, "scenarios.ads.weight is 0"),
-        ({"ads": {"flor": 0.1}}, "scenarios.ads.flor is not a known field"),
+        ({"ads": {"flor": 0.1}}, "scenarios.ads.flor: there is no such setting"),
     ],
 )
 def test_a_bad_scenario_is_named(scenarios, message):

@@ -22,7 +22,8 @@ from tidewise.agent.knob import TOP, Knob, is_number
 from tidewise.agent.module import Module
 from tidewise.agent.valuer import number_of
 from tidewise.agent.wsgi import Wsgi
-from tidewise.contracts.scenario import MAX_SCENARIOS, Share, check_floors, explain
+from tidewise.contracts.policy import explain
+from tidewise.contracts.scenario import MAX_SCENARIOS, Share, check_floors
 
 MAX_KNOBS = 256
 
@@ -194,7 +195,8 @@ def _shares(module: str, scenarios: Mapping[str, Mapping[str, float]]) -> dict[s
         try:
             shares[name] = Share.model_validate(fields)
         except ValidationError as error:
-            raise InputError(explain(error, "scenarios", name)) from error
+            placed = [{**each, "loc": ("scenarios", name, *each["loc"])} for each in error.errors()]
+            raise InputError(explain(placed)) from error
     check_floors(shares, module)
     return shares
 

@@ -32,4 +32,4 @@ def from_toml(text: str) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"not valid TOML: {error}") from error
     except RecursionError as error:
-        raise InputError("it is nested too deeply") from error
+        raise InputError("not valid TOML: it is nested too deeply") from error

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError, model_validator
+from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
 from tidewise._errors import InputError
 from tidewise.control import forecast
@@ -104,14 +104,3 @@ def check_scenarios(scenarios: Mapping[str, Scenario], known: Collection[str] | 
             users.setdefault(module, {})[name] = scenario
     for module, shares in users.items():
         check_floors(shares, module)
-
-
-def explain(error: ValidationError, *within: str) -> str:
-    """The first fault, with the entry that it is in."""
-    first = error.errors()[0]
-    where = ".".join(map(str, (*within, *first["loc"])))
-    if first["type"] == "value_error":
-        return f"{where}: {first['ctx']['error']}" if where else str(first["ctx"]["error"])
-    if first["type"] in ("missing", "extra_forbidden"):
-        return f"{where} is {'missing' if first['type'] == 'missing' else 'not a known field'}"
-    return f"{where} is {first['input']!r:.80}: {first['msg']}"

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from tidewise._errors import InputError
 from tidewise.contracts.documents import read_toml
+from tidewise.contracts.policy import explain
 from tidewise.contracts.scenario import (
     MAX_MODULES,
     MAX_SCENARIOS,
@@ -17,7 +18,6 @@ from tidewise.contracts.scenario import (
     Seconds,
     Strict,
     check_scenarios,
-    explain,
 )
 
 MAX_REPLICAS = 10_000  # simulated ones, in all
@@ -152,4 +152,4 @@ def read_topology(path: Path) -> Topology:
     try:
         return Topology.model_validate(read_toml(path))
     except ValidationError as error:
-        raise InputError(f"{path}: {explain(error)}") from error
+        raise InputError(f"{path}: {explain(error.errors())}") from error
