@@ -15,7 +15,8 @@ from typing import NamedTuple
 import psutil
 
 CAP_BYTES = 4 * 2**30  # of each process's data
-PATIENCE_S = 15  # after Ctrl-C
+PATIENCE_S = 20  # after Ctrl-C
+STARTING_S = 0.3  # of CPU; until the command has loaded, Ctrl-C is Python's to answer
 
 
 class Ended(NamedTuple):
@@ -42,6 +43,8 @@ def run(line, folder, limit_s, interrupt_s=None):
         end_s = time.monotonic() + (interrupt_s or limit_s)
         kilobytes, status_file = 0, Path(f"/proc/{process.pid}/status")  # the peak in `usage` would include ours
         while not (waited := os.wait4(process.pid, os.WNOHANG))[0]:
+            if interrupt_s and sum(psutil.Process(process.pid).cpu_times()[:2]) < STARTING_S:
+                end_s = time.monotonic() + interrupt_s
             if time.monotonic() > end_s:
                 os.killpg(process.pid, signal.SIGINT if interrupt_s else signal.SIGKILL)
                 end_s, interrupt_s = time.monotonic() + PATIENCE_S, None
