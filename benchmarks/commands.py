@@ -51,7 +51,8 @@ def run(line, folder, limit_s, interrupt_s=None):
             kilobytes = max([kilobytes, *map(int, re.findall(r"VmHWM:\s*(\d+)", status_file.read_text()))])
             time.sleep(0.05)
         process.returncode, usage = os.waitstatus_to_exitcode(waited[1]), waited[2]
-        litter = _strays(scratch) + [each.name for each in (*Path(scratch).iterdir(), *folder.rglob(".*draft*"))]
+        files = [each.name for each in (*Path(scratch).iterdir(), *folder.rglob(".*draft*"))]
+        litter = _strays(scratch) + [name for name in files if not name.startswith("torchinductor")]  # PyTorch's cache
         errors.seek(0)
         status = None if process.returncode == -signal.SIGKILL else process.returncode
         return Ended(status, usage.ru_utime + usage.ru_stime, kilobytes / 1024, errors.read(), litter)
