@@ -107,6 +107,8 @@ class Storm:
                 if standing.whole_done > 0.93:
                     return
                 tasks = standing.shards if kind.startswith("shard") else standing.workers
+                if kind.startswith("node") and not (tasks := [task for task in tasks if task.node in self._volatile]):
+                    continue  # after notices, all workers may be on the stable node for a while
                 victims = tasks if kind.startswith("both") else [self._random.choice(tasks)]
                 start_s, node = time.monotonic(), victims[0].node
                 if kind == "node killed":

@@ -25,8 +25,13 @@ class Record:
             self.begin("job", "The workers lost their state")
         self._open[-1] = self._open[-1].model_copy(update={"tier": "job", "lost_steps": max(lost_steps, 0)})
 
-    def pause(self, last_step_s: float = 0.0) -> None:
-        self._stepped_s, self._paused = max(self._stepped_s, last_step_s), True
+    def pause(self) -> None:
+        self._paused = True
+
+    def last_step(self, at_s: float, first_s: float) -> None:
+        """Of a generation that has ended. If it was too short to be heard from, the pause before it goes on."""
+        if first_s <= self._stepped_s:
+            self._stepped_s = max(self._stepped_s, at_s)
 
     def stepped(self, first_s: float, last_s: float, short: bool) -> None:
         """While the job is `short` of a worker, the pause in which that one joins belongs to the last recovery."""

@@ -168,7 +168,8 @@ class Supervisor:
         live = {at: shard for at, shard in enumerate(roster.shards) if shard and at not in empty}
         applied = dict(zip(live, self._ask(live.values(), "fence"), strict=True))
         points, whole_from, stepped_s = zip(*self._ask(holders, "stand"), strict=True)
-        self._record.pause(max(each[1] if each else 0 for each in stepped_s))
+        for first_s, last_s in filter(None, stepped_s):
+            self._record.last_step(last_s, first_s)
         if not (found := common_point(points, list(applied.values()) if self._staleness == 0 else None)):
             return None
         handover = Handover(found[1], *self._ask([holders[found[0]]], "state"))
