@@ -49,9 +49,9 @@ def scores_from(tidewise, data, out, *flags):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_same_model_and_scores(tidewise, tmp_path, name):
-    clean = scores_from(tidewise, write(tmp_path / "log.csv", ROWS), tmp_path / "clean")
+    clean = scores_from(tidewise, write(tmp_path / "log.csv", ROWS), tmp_path / "clean", "--epochs", 2)
     FORMS[name](tmp_path / name)
-    assert (scores_from(tidewise, tmp_path / name, tmp_path / "other") == clean).all()
+    assert (scores_from(tidewise, tmp_path / name, tmp_path / "other", "--epochs", 2) == clean).all()
     assert (predicted(tidewise, tmp_path / "clean", tmp_path / name) == clean).all()
 
 
