@@ -14,6 +14,8 @@ from tests.agent.probes import eventually
 from tests.fleet.rig import COUNTER, TWO_POOLS, rigged
 from tests.fleet.test_harvest import agent, process, states  # noqa: F401
 from tests.train.logs import clicks, write
+from tidewise.contracts.assignment import Assignment, Standing
+from tidewise.contracts.job import Record, Request
 from tidewise.fleet import files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fleet needs Linux")
@@ -206,6 +208,23 @@ def test_a_trainer_killed_in_the_middle_of_a_save_goes_on_from_its_last_whole_ch
     job = rig.ended(number, 600)
     assert (job.state, job.attempts, job.recoveries["job"]) == ("done", 2, 1), rig.log(number)
     assert "Going on from m/checkpoints/00000002" in rig.log(number)
+
+
+def test_a_node_under_notice_is_not_empty_until_the_trainer_says_that_it_has_moved(start, monkeypatch):
+    monkeypatch.setattr("tidewise.fleet.tracked.RAY_TAG", ("region", ""))  # which these nodes have
+    rig = start(TWO_POOLS.replace('"own", cores = 1', '"own", cores = 2'))
+    request = Request(command=("/bin/sleep", "600"), cluster="default", workers=1)
+    rig.store.add(request, Record(submitted_s=time.time()), {})
+    attempt, busy = rig.folder / "nodes/a/attempts/1-1", rig.folder / "nodes/b/busy"
+    assert rig.until(lambda: Assignment.read(attempt)).workers[0].node == "b"
+    rig.fleet.give_notice("b", 30)
+    rig.until(lambda: Assignment.read(attempt).leaving == ("b",))
+    rig.restart()
+    for _ in range(4):
+        rig.step()
+        assert busy.exists()
+    Standing(at_s=time.time(), state="training", serial=Assignment.read(attempt).serial).write(attempt)
+    rig.until(lambda: not busy.exists())
 
 
 def test_a_stale_attempt_is_killed(start):

@@ -75,6 +75,7 @@ class Attempt(BaseModel):
     recoveries: dict[str, int] = {}  # within the command; this and the next are in the account already
     paused_s: float = 0.0
     serial: int = 0  # of its last assignment
+    vacating: set[str] = set()  # nodes that may have its tasks until that assignment is wholly in force
 
 
 class Record(BaseModel):

@@ -61,15 +61,18 @@ class Assigner:
             every_s=tracked.every_s,
         )
         if fresh != self._last:
-            record.attempt.serial += 1
+            record.attempt.serial, tracked.changed = record.attempt.serial + 1, True
             self._last = fresh.model_copy(update={"serial": record.attempt.serial})
+        elif tracked.standing and tracked.standing.serial == record.attempt.serial:
+            record.attempt.vacating.clear()
         return self._last
 
     def occupied(self) -> set[str]:
         """The nodes on which its tasks are, or are to be."""
         tracked, standing = self._tracked, self._tracked.standing
         tasks = (*standing.workers, *standing.shards) if standing else ()
-        return {*tracked.record.seats, *tracked.record.homes, *(task.node for task in tasks)}
+        vacating = tracked.record.attempt.vacating if tracked.record.attempt else ()
+        return {*tracked.record.seats, *tracked.record.homes, *vacating, *(task.node for task in tasks)}
 
     def _in_order(self) -> list[str]:
         """A worker whose node still has a seat keeps its place in the list, and so need not move."""

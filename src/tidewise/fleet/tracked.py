@@ -80,7 +80,10 @@ class Tracked:
 
     def note_seats(self) -> None:
         record, names, job = self.record, self._roster.names, self.job
+        before = {*record.seats, *record.homes}
         record.seats, record.homes = ({names[node]: n for node, n in each.items()} for each in (job.seats, job.homes))
+        if record.attempt and record.state == "running":
+            record.attempt.vacating = (record.attempt.vacating | before) - {*record.seats, *record.homes}
         held = {*record.seats, *record.homes, record.attempt and record.attempt.node}
         self._yielded = {node: each for node, each in self._yielded.items() if node in held}
         self.changed = True
