@@ -1,5 +1,6 @@
 """Reading and writing stored files: whole or not at all, with errors that name the file."""
 
+import codecs
 import hashlib
 import os
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ def read_json(model: type[Model], path: Path, max_bytes: int) -> Model:
     try:
         if path.stat().st_size > max_bytes:
             raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes")
-        return model.model_validate_json(path.read_bytes())
+        return model.model_validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except ValidationError as error:
