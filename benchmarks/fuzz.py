@@ -27,7 +27,9 @@ SEEDS = {
 }
 PACKAGE = Path(__file__).parents[1] / "src/tidewise"
 COMPILED = [  # Numba cannot compile instrumented code
-    f"tidewise.{file.parent.name}.{file.stem}" for file in PACKAGE.glob("*/*.py") if "@kernel" in file.read_text()
+    f"tidewise.{file.parent.name}.{file.stem}"
+    for file in PACKAGE.glob("*/*.py")
+    if "contracts.compiled" in file.read_text()
 ]
 
 
