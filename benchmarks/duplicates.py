@@ -34,13 +34,14 @@ def original(path):
 
 
 def ours(paths):
-    start_s = time.process_time()
+    start_s, wall_s = time.process_time(), time.perf_counter()
     groups = find_duplicates(paths, BACKBONE, print)
     each_ms = (time.process_time() - start_s) / len(paths) * 1000
     right, found = sum(pairs(map(original, group)) for group in groups), sum(pairs([0] * len(g)) for g in groups)
     print(
         f"  Tidewise   precision {right / max(found, 1):.4f} at recall {right / pairs(map(original, paths)):.4f}; "
-        f"{each_ms:.0f} CPU-ms a picture, peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB"
+        f"{time.perf_counter() - wall_s:.0f} s, {each_ms:.0f} CPU-ms a picture, "
+        f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB"
     )
 
 
@@ -64,7 +65,7 @@ def hashes(paths):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, default=3, help="of the catalogue's edits")
+    parser.add_argument("--seeds", type=int, default=5, help="of the catalogue's edits")
     parser.add_argument("--many", type=int, help="instead: so many made-up pictures, a third in one template")
     options, random = parser.parse_args(), np.random.default_rng(0)
     catalogue = list(map(open_picture, grocery(options.data, "catalogue")))

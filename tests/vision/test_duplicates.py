@@ -111,6 +111,12 @@ def test_a_picture_that_fits_two_look_alikes_does_not_chain_them():
     assert groups_of(6, verdicts) == [[0, 1, 2], [3, 4], [5]]
 
 
+def test_a_picture_that_fits_two_groups_joins_the_one_it_fits_more_often():
+    verdicts = dict.fromkeys([(1, 2), (3, 4), (3, 5), (4, 5), (0, 1), (0, 3), (0, 4), (0, 5)], Verdict.COPIES)
+    verdicts |= dict.fromkeys([(1, 3), (1, 4), (1, 5), (2, 3)], Verdict.LOOK_ALIKES)
+    assert groups_of(6, verdicts) == [[0, 3, 4, 5], [1, 2]]
+
+
 @pytest.mark.parametrize("priced", [False, True])
 def test_a_slate_holds_one_item_of_each_group(tmp_path, priced):
     def slate(duplicates):

@@ -32,5 +32,7 @@ def groups_of(count: int, verdicts: Mapping[tuple[int, int], Verdict]) -> list[l
 
 
 def _disputes(these: Counter[int], those: Counter[int]) -> int:
-    """Pictures that are a copy of one end of a link, and a look-alike of the other."""
-    return sum(these[picture] != those[picture] for picture in these.keys() & those.keys())
+    """Pictures that are a copy of one end of a link and a look-alike of the other, less those that are a copy of both.
+    Undisputed links go first, so a picture that fits two groups joins the one that it fits more often."""
+    common = these.keys() & those.keys()
+    return -sum(these[picture] * those[picture] for picture in common if max(these[picture], those[picture]) > 0)
