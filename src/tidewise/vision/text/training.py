@@ -40,7 +40,8 @@ HELD_EVERY, MAX_HELD = 10, 100
 DECODED_PICTURES = 1000  # kept by each worker: at most 1.5 GB
 ANCHOR_SCENES = 100
 THRESHOLDS = [step / 20 for step in range(2, 15)]
-USUAL_THRESHOLD = 0.3  # for rendered text, whose own best would be too sure of real pictures
+USUAL_THRESHOLD = 0.3  # with too few pictures to hold any out
+RENDERED_THRESHOLD = 0.6  # below it, most of what such a model finds in photographs is not text
 CHECKPOINT, CHECKPOINT_VERSION = "checkpoint.safetensors", 1
 CHECKPOINT_STEPS, FIRST_NOTE_STEPS, NOTE_S = 50, 12, 30.0
 
@@ -135,7 +136,7 @@ def _learn(group: Group, job: TextJob) -> Outcome:
             learner.step(pixels, truth, min((step + 1) / WARM_STEPS, 1, 1.5 * (1 - step / job.steps)))
             if (step + 1) % CHECKPOINT_STEPS == 0 and not group.rank:
                 _save(job, learner.network, step + 1)
-    outcome = Outcome(USUAL_THRESHOLD, not learned, None)
+    outcome = Outcome(USUAL_THRESHOLD, False, None) if learned else Outcome(RENDERED_THRESHOLD, True, None)
     if group.rank:
         return outcome
     served = Served(learner.network).cpu().eval()
