@@ -41,7 +41,7 @@ def test_yolo_files_as_tools_write_them(tmp_path, text, picture, label):
 @pytest.mark.parametrize(
     ("picture", "file", "text"),
     [
-        ("a.png", "coco.json", coco()),
+        ("a.png", "coco.json", "\ufeff" + coco()),
         ("images/a.png", "result.json", coco({"id": "7", "file_name": "images\\a.png"})),
         ("train2017/a.png", "annotations/instances_train2017.json", coco(annotation={"iscrowd": 0})),
         ("a.png", "c.json", coco({"width": 400, "height": 200}, {"bbox": [40, 40, 160, 40]})),

@@ -23,7 +23,8 @@ def write_contact_sheet(path: Path, folder: Path, groups: Sequence[Sequence[Path
         thumbnail.save(file := io.BytesIO(), "JPEG", quality=80)
         return str(picture.relative_to(folder)), size, base64.b64encode(file.getvalue()).decode()
 
-    shown, room = [], MAX_SHOWN
+    shown: list[tuple[int, list[tuple[str, tuple[int, int], str]]]] = []
+    room = MAX_SHOWN
     for group in sorted(groups, key=len, reverse=True):
         if room <= 0:
             summary += f" The {len(shown):,} largest are shown; --json lists all."
