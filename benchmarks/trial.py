@@ -51,7 +51,7 @@ def service(top_ms=8.0, server="uvicorn --loop asyncio --http httptools", **conf
         os.sched_setaffinity(0, CORES)
 
 
-def load(url, steps, seed=0, unit=1.0):
+def load(url, steps, seed=0, unit=1.0, timeout_s=2.0):
     planned_s = from_steps(steps, seed)
     values = unit * np.random.default_rng(seed + 1).lognormal(0, 1.2, len(planned_s))
     gains, gain_of = np.zeros(len(planned_s)), dict(zip(workload.TIERS, workload.GAINS, strict=True))
@@ -60,5 +60,5 @@ def load(url, steps, seed=0, unit=1.0):
         depths = json.loads(body)
         gains[index] = sum(gain_of[depth] for depth in depths) / len(depths)
 
-    run = replay(lambda index: f"{url}/?value={values[index]:.6g}".replace("+", ""), planned_s, 2.0, on_reply)
+    run = replay(lambda index: f"{url}/?value={values[index]:.6g}".replace("+", ""), planned_s, timeout_s, on_reply)
     return Trial(run, values, gains)

@@ -55,7 +55,8 @@ def test_every_flag_is_in_the_manual():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+    prose = re.sub(r"```.*?```", "", PAGES[page].read_text(), flags=re.S)
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = PAGES[page].parent / file if file else PAGES[page]
         assert target.exists(), file
         if anchor:

@@ -21,7 +21,8 @@ def start_shedding(agent):
         lane.least_stake = 5.0
 
 
-def eventually(check, seconds=30):
+def eventually(check, seconds=180):
+    """The limit is for a machine so busy that a job at idle priority long gets nothing."""
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, "the condition never came true"

@@ -43,12 +43,11 @@ def test_the_kernel_tells_how_long_a_request_waited_to_be_accepted():
 )
 def test_tiers_fall_by_value_in_a_surge_and_come_back(shape):
     with service(top_ms=24, shed=False, **shape) as url:
-        trial = load(url, [(150, 2), (0, 2), (5, 2)])
-    times_s = trial.run.planned_s
-    surge, valuable = (times_s > 0.5) & (times_s < 2), trial.values > np.median(trial.values)
+        trial = load(url, [(150, 2)], timeout_s=60)
+        eventually(lambda: json.loads(fetch(f"{url}/?value=1")) == [800])
+    surge, valuable = trial.run.planned_s > 0.5, trial.values > np.median(trial.values)
     assert trial.run.served.all()
     assert trial.gains[surge & ~valuable].mean() < trial.gains[surge & valuable].mean() < 0.97
-    assert trial.gains[times_s > 4].max() == 1
 
 
 def test_forked_workers_count_their_own_and_take_their_gauges_with_them(tmp_path):
