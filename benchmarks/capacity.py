@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.trial import load, service
 
-LOGGED = [(60, 3), (300, 3), (60, 1)]
+LOGGED = [(60, 2), (190, 60), (60, 1)]
 TRAFFIC = {
     "near the top tier's limit": [(115, 10)],
     "a fourfold surge": [(60, 3), (240, 8), (60, 3)],

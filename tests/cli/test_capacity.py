@@ -31,8 +31,9 @@ def test_a_case_that_can_be_worked_out_by_hand(forecast):
 
 
 def test_the_words_and_the_report(forecast, tmp_path, in_chromium):
-    status, out, _ = forecast("--keep", "0.85", "--cores", 40, "--report", tmp_path / "report.html")
+    status, out, notes = forecast("--keep", "0.85", "--cores", 40, "--report", tmp_path / "report.html")
     assert status == 0 and "The fewest that keep 85% of that: 5 cores" in out and "saves 1 core and" in out
+    assert f"off by {1.96 * 3 / 2**0.5 / 5:.0%}" in notes  # two requests, worth 2 and 8
     assert 'aria-label="Revenue against cores"' in in_chromium(tmp_path / "report.html")
 
 

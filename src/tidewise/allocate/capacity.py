@@ -23,6 +23,13 @@ class Sample:
     requests: Ints  # per choice, numbered from 0
     weights: Floats  # per request
 
+    @property
+    def margin(self) -> float:
+        """How far the requests' mean value may be from the traffic's, as a share of it, at 95%."""
+        best = np.bincount(self.requests, self.values.max(axis=1))
+        mean = np.average(best, weights=self.weights)
+        return float(1.96 * np.linalg.norm(self.weights * (best / mean - 1)) / self.weights.sum())
+
 
 @dataclass(frozen=True)
 class Traffic:

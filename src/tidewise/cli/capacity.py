@@ -9,6 +9,8 @@ from tidewise._errors import InputError
 from tidewise.cli.terminal import keep_inputs, notes, printable, say, show
 from tidewise.control.energy import GRAMS_PER_KWH
 
+WIDE_MARGIN = 0.05
+
 
 def capacity(
     log: Annotated[Path, Argument(help="An agent's decision log, or a log for plan with costs in milliseconds.")],
@@ -38,6 +40,8 @@ def capacity(
     sizing = Sizing(Capacity(demand.sample, traffic, overhead_ms), traffic, share, cores, carbon)
     for note in demand.notes:
         notes.print(printable(note))
+    if (margin := demand.sample.margin) > WIDE_MARGIN:
+        notes.print(f"The log is short, so amounts of revenue may be off by {margin:.0%}. Shares of it are surer.")
     if report:
         sizing.write(report, log.name)
         notes.print(f"Wrote {report}")
