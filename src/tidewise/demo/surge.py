@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -24,7 +23,9 @@ TIMEOUT_S = 1.0
 SURGE = 10
 CALM_S, SURGE_S = 2.5, 6.0
 CALM_LOAD = 0.5  # of one core at the top tiers, as a team would provision
+LOWEST_LOAD = 0.6  # the most of one core that the lowest tiers may need in the surge; it binds for a small catalogue
 CALIBRATION_REQUESTS = 150
+TICK_S = 0.01  # in which the kernel counts CPU time
 KEPT_UP = 0.99  # of the requests, answered at all
 TIDEWISE = (sys.executable, "-m", "tidewise")
 
@@ -75,15 +76,21 @@ def deployment(
 
 
 def calibrate(bundle: Path, baskets: Sequence[Basket], stretch: float = 1) -> list[Step]:
-    """Rates for this machine: the calm keeps the top tiers half busy."""
-    took_s = []
-    with deployment(bundle, Manifest.load(bundle).top) as server:
-        for basket in baskets[:CALIBRATION_REQUESTS]:
-            start_s = time.perf_counter()
-            fetch(f"{server.url}/rank?user={basket.household}")
-            took_s.append(time.perf_counter() - start_s)
-    rate = max(1, round(CALM_LOAD / float(np.median(took_s))))
+    """Rates for this machine: the calm keeps the top tiers half busy, if the lowest can then take the surge."""
+    manifest, sample = Manifest.load(bundle), baskets[:CALIBRATION_REQUESTS]
+    top_s, lowest_s = (_cpu_per_request_s(bundle, tiers, sample) for tiers in (manifest.top, manifest.lowest))
+    rate = max(1, round(min(CALM_LOAD / top_s, LOWEST_LOAD / SURGE / lowest_s)))
     return [(rate, stretch * CALM_S), (SURGE * rate, stretch * SURGE_S), (rate, stretch * CALM_S)]
+
+
+def _cpu_per_request_s(bundle: Path, tiers: Tiers, baskets: Sequence[Basket]) -> float:
+    with deployment(bundle, tiers) as server:
+        usage = Usage(server.pid)
+        usage.sample(0)
+        for basket in baskets:
+            fetch(f"{server.url}/rank?user={basket.household}")
+        usage.sample(1)
+    return max(usage.seconds(0, 1), TICK_S) / len(baskets)
 
 
 def ride(
