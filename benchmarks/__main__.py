@@ -12,7 +12,7 @@ surge
 surge --seeds 3 --shapes
 overload
 revenue
-demo_surge
+demo_surge --stretch 2
 capacity
 upsets
 chain --seconds 35

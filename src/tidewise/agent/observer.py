@@ -71,6 +71,7 @@ class Observer:
             waiting_ms,
             protected,
             sheddable,
+            any(each.holds and not each.habits.inline for each in module.ledgers),
         )
 
     def _measure_load(self, now_ms: float) -> None:

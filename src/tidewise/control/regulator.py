@@ -29,6 +29,7 @@ class Observation(NamedTuple):
     waiting_ms: float = 0.0  # the lowest tiers of the requests that are known to be waiting
     protected: bool = False  # some of the spending was under a scenario's floor
     sheddable: bool = True  # requests came that the agent could turn away
+    threaded: bool = False  # blocks overlap, so who will be late is only a guess, and shedding just those is not enough
 
 
 class Regulator:
@@ -82,13 +83,13 @@ class Regulator:
             self.shedding = True
         if self.shedding:
             self._spending.close(least)  # or it would take the room that shedding makes for spare capacity
-            self._admit(elapsed_ms, setpoint_ms)
+            self._admit(elapsed_ms, setpoint_ms, seen.threaded)
         share = 0.0 if self.shedding else min(self._spending.share, self.ceiling)
         self.price, self.terms = self.shares.terms(share, self.admitted)
 
-    def _admit(self, elapsed_ms: float, setpoint_ms: float) -> None:
+    def _admit(self, elapsed_ms: float, setpoint_ms: float, at_once: bool) -> None:
         above = self.backlog_ms > setpoint_ms
         self._standing_ms = above * (self._standing_ms + min(elapsed_ms, LONGEST_STEP * self._target_ms))
-        if self._standing_ms >= STANDING * self._target_ms or not self._admission.released:
+        if at_once or self._standing_ms >= STANDING * self._target_ms or not self._admission.released:
             self._admission.step(elapsed_ms, self.backlog_ms, setpoint_ms, LEAST_ADMITTED, None)
         self.shedding = self.may_shed and (above or not self._admission.released)
