@@ -5,9 +5,7 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from tidewise.contracts.stored import replacing
+from tidewise.lab.report import write_page
 from tidewise.vision.pictures import Warn, open_sized
 from tidewise.vision.running import each_readable
 
@@ -31,7 +29,4 @@ def write_contact_sheet(path: Path, folder: Path, groups: Sequence[Sequence[Path
             break
         shown.append((len(group), [each for _, each in each_readable(figure, group[:MAX_SHOWN_OF_GROUP], warn)]))
         room -= len(shown[-1][1])
-    templates = Environment(loader=PackageLoader("tidewise.lab", "."), autoescape=True, undefined=StrictUndefined)
-    page = templates.get_template("contact_sheet.html").render(folder=folder, summary=summary, groups=shown, side=SIDE)
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8", errors="replace")
+    write_page(path, "contact_sheet.html", folder=folder, summary=summary, groups=shown, side=SIDE)

@@ -102,7 +102,12 @@ def figure_text(number: float) -> str:
 
 
 def write_report(path: Path, title: str, summary: str, sections: Sequence[Section]) -> None:
+    write_page(path, "report.html", title=title, summary=summary, sections=sections)
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    """A file's name may hold bytes that are not UTF-8, which show as question marks."""
     templates = Environment(loader=PackageLoader("tidewise.lab", "."), autoescape=True, undefined=StrictUndefined)
-    page = templates.get_template("report.html").render(title=title, summary=summary, sections=sections)
+    page = templates.get_template(template).render(values)
     with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+        draft.write_text(page, encoding="utf-8", errors="replace")
