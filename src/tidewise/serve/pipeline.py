@@ -15,10 +15,15 @@ from tidewise.features.history import History
 class Pipeline:
     """Single-threaded: under load, a core does more for another request than for this one's latency."""
 
-    def __init__(self, folder: Path, earlier: "Pipeline | None" = None, duplicates: ItemGroups | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        earlier: "Pipeline | None" = None,
+        duplicates: ItemGroups | None = None,
+        manifest: Manifest | None = None,
+    ) -> None:
         """Rankers that `earlier` has too are taken from it, since loading one holds up every thread."""
-        self.folder = folder = folder.resolve()  # a link may be moved on meanwhile
-        self.manifest = Manifest.load(folder)
+        self.folder, self.manifest = folder, manifest or Manifest.load(folder)
         arrays = load_file(folder / ARRAYS)
         faiss.omp_set_num_threads(1)
         self.funnel = Funnel(arrays["user_vectors"], arrays["item_vectors"], History(arrays))

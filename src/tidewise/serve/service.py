@@ -27,12 +27,13 @@ class Recommender(Swapping[Pipeline]):
         super().__init__(folder, say)
 
     def _load(self, earlier: Pipeline | None) -> Pipeline:
-        pipeline = Pipeline(self._folder, earlier, self._duplicates)
-        manifest = pipeline.manifest
+        folder = self._folder.resolve()  # a link may be moved on meanwhile
+        manifest = Manifest.load(folder)
         if earlier and manifest == earlier.manifest:
             return earlier
         if earlier and any(getattr(manifest, knob) != getattr(earlier.manifest, knob) for knob in Tiers._fields):
             raise InputError(f"{self._folder} has other tiers; restart the service to change those")
+        pipeline = Pipeline(folder, earlier, self._duplicates, manifest)
         for model in manifest.model:  # the first calls allocate; let no request pay for that
             pipeline.rank(0, manifest.top._replace(model=model))
         for knob in self.knobs:
