@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.trial import load, service
+from testbed.trial import load, service
 
 LOGGED = [(60, 2), (190, 60), (60, 1)]
 TRAFFIC = {

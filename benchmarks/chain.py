@@ -5,7 +5,8 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.live import serve, simulate
+from benchmarks.live import serve
+from testbed.upsets import simulate
 from tidewise.lab.simulation.topology import Topology
 
 TARGET_MS = 100

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from benchmarks.rig import TOKEN
+from testbed.rig import TOKEN
 from tidewise.lab.servers import free_port
 
 os.environ["TIDEWISE_TOKEN"] = TOKEN

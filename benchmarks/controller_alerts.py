@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workload import GAINS, TIERS
+from testbed.workload import GAINS, TIERS
 from tidewise.control.anomalies import Detector, Vitals
 from tidewise.tables.trace import read_trace
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.controlled import controller
 from benchmarks.surge import CALM_S, STEPS, SURGE_S, score
-from benchmarks.trial import load, service
+from testbed.trial import load, service
 
 
 def surge(folder, options):

@@ -10,7 +10,7 @@ import numpy as np
 from prometheus_client import start_http_server
 
 from benchmarks.controlled import controller
-from benchmarks.workload import GAINS, TIERS, native_work
+from testbed.workload import GAINS, TIERS, native_work
 from tidewise import Agent
 from tidewise.lab.servers import free_port, running
 

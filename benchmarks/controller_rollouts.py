@@ -6,7 +6,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from benchmarks.rig import Load, Rig
+from testbed.rig import Load, Rig
 from tidewise.contracts.policy import ModulePolicy
 from tidewise.controller.policies import Signature
 from tidewise.controller.rollout import Pace

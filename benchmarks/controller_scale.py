@@ -18,8 +18,8 @@ import numpy as np
 import psutil
 
 from benchmarks.controlled import controller
-from benchmarks.rig import TOKEN, Load, Replica
-from benchmarks.trial import CORES
+from testbed.rig import TOKEN, Load, Replica
+from testbed.trial import CORES
 from tidewise.agent.link import JITTER
 from tidewise.contracts.report import REPORT, SYNC_PATH, Directive, Report, Rules
 from tidewise.controller import schema

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.edits import in_template, write_copies
+from testbed.edits import in_template, write_copies
 from tidewise.cli.images import BACKBONE
 from tidewise.vision.duplicates.finding import find_duplicates
 from tidewise.vision.pictures import find_pictures, open_picture

@@ -15,7 +15,7 @@ from threading import Event, Thread
 import numpy as np
 import psutil
 
-from benchmarks.trial import CORES, load
+from testbed.trial import CORES, load
 from tidewise.lab.servers import free_port, running
 
 TOP_MS, RATE = 8.0, 38  # a third of the core, with HTTP
@@ -29,7 +29,7 @@ AS_NOBODY = (
 @contextmanager
 def service(own_session):
     port = free_port()
-    command = [sys.executable, "-m", "uvicorn", "--factory", "benchmarks.workload:asgi", "--port", str(port)]
+    command = [sys.executable, "-m", "uvicorn", "--factory", "testbed.workload:asgi", "--port", str(port)]
     command = ["setsid"] * own_session + command + ["--lifespan", "off", "--log-level", "warning"]
     before = set(psutil.Process().children())
     with running(command, port, {"WORKLOAD": json.dumps({"top_ms": TOP_MS, "fixed": 800})}) as url:

@@ -9,22 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.trial import CORES
+from testbed.trial import CORES
 from tidewise.lab.replay import replay
 from tidewise.lab.run import Run
 from tidewise.lab.servers import free_port, running
 from tidewise.lab.simulation.traffic import draw_all
-from tidewise.lab.simulation.world import Outcome, World
+from tidewise.lab.simulation.world import Outcome
 
 
 @dataclass(frozen=True)
 class Served(Outcome):
     sizes: np.ndarray
     tiers: dict  # by "module.knob"; NaN without a reply
-
-
-def simulate(topology, seed=0):
-    return World(topology, Path(), seed).run().outcomes
 
 
 def serve(topology, seed=0, fixed=None):

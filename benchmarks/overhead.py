@@ -6,7 +6,7 @@ import time
 import numpy as np
 from prometheus_client import Histogram
 
-from benchmarks.workload import GAINS, TIERS
+from testbed.workload import GAINS, TIERS
 from tidewise import Agent
 
 VALUES = np.random.default_rng(0).lognormal(0, 1.2, 20_000).tolist()

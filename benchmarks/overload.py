@@ -4,7 +4,7 @@ import argparse
 
 import numpy as np
 
-from benchmarks.trial import load, service
+from testbed.trial import load, service
 
 # The lowest tier costs 2 ms here. At the surge benchmark's 0.25 ms, twice its capacity is more than a
 # Python server can even turn away.

@@ -7,9 +7,8 @@ import signal
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,11 +17,10 @@ import psutil
 import pyarrow as pa
 
 from benchmarks import logs
-from tidewise.contracts.arrays import read_arrays
-from tidewise.contracts.assignment import FOLDER_VARIABLE, NODE_LABEL, Assignment, Seat, Standing
-from tidewise.contracts.checkpoint import checkpoints, table_files
+from testbed.learned import learned_counts
+from testbed.ray_cluster import local_cluster
+from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Seat, Standing
 from tidewise.contracts.spec import Feature, Label, Spec
-from tidewise.train.cluster import OBJECT_STORE_BYTES, private_environment
 from tidewise.train.fitting import fit
 from tidewise.train.job import Job
 
@@ -35,47 +33,6 @@ UPSETS = {
     "node killed": 1,
     "node under notice": 3,
 }
-LEAN = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
-
-
-class Nodes:
-    """Ray nodes on this machine, known by their labels."""
-
-    def __init__(self, cluster):
-        self._cluster, self._nodes, self._names = cluster, {}, (f"n{number}" for number in count())
-
-    def add(self):
-        name = next(self._names)
-        self._nodes[name] = self._cluster.add_node(
-            num_cpus=4, labels={NODE_LABEL: name}, object_store_memory=OBJECT_STORE_BYTES, **LEAN
-        )
-        return name
-
-    def kill(self, name):
-        self._cluster.remove_node(self._nodes.pop(name), allow_graceful=False)
-
-
-@contextmanager
-def local_cluster():
-    with private_environment():
-        import ray
-        from ray.cluster_utils import Cluster
-
-        cluster = Cluster()
-        try:
-            nodes = Nodes(cluster)
-            nodes.add()
-            ray.init(cluster.address, logging_level="ERROR", log_to_driver=False)
-            yield cluster.address, nodes
-        finally:
-            ray.shutdown()
-            cluster.shutdown()
-
-
-def learned_counts(out):
-    """Adam counts each ID's own steps, so an ID that only one row has tells how often that row was learned."""
-    tables = [read_arrays(file) for file in table_files(checkpoints(out)[-1])]
-    return {key: steps for table in tables for key, steps in zip(table["keys"], table["state"][:, -1], strict=True)}
 
 
 class Storm:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workload import GAINS, TIERS
+from testbed.workload import GAINS, TIERS
 from tidewise.lab.simulation.topology import Topology
 from tidewise.lab.simulation.world import World
 

@@ -4,9 +4,8 @@ import time
 import tracemalloc
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
 
+from testbed.highs import highs
 from tidewise import solve
 
 
@@ -26,19 +25,6 @@ def bisection(values, costs, budget):
         spent = costs[rows, (values - price * costs).argmax(axis=1)].sum()
         low, high = (price, high) if spent > budget else (low, price)
     return values[rows, (values - high * costs).argmax(axis=1)].sum()
-
-
-def highs(values, costs, budget, whole):
-    """The best value with whole tiers, or with fractions of tiers (which equals the dual bound)."""
-    count, tiers = values.shape
-    one_each = LinearConstraint(sparse.kron(sparse.eye(count), np.ones((1, tiers))), 1, 1)
-    return -milp(
-        -values.ravel(),
-        constraints=[one_each, LinearConstraint(costs.reshape(1, -1), ub=budget)],
-        integrality=np.full(values.size, int(whole)),
-        bounds=Bounds(0, 1),
-        options={"mip_rel_gap": 0},
-    ).fun
 
 
 def best_of(repeats, function, *arguments):

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl
 
 import aiohttp
 
-from benchmarks.workload import python_work
+from testbed.workload import python_work
 from tidewise import Agent
 from tidewise.lab.simulation.topology import Topology
 

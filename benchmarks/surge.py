@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.trial import load, service
-from benchmarks.workload import GAINS, TIERS
+from testbed.trial import load, service
+from testbed.workload import GAINS, TIERS
 from tidewise import solve
 from tidewise.lab.servers import free_port, running
 

@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 import tidewise
 import tidewise.train
 import tidewise.vision
-from benchmarks.rig import TOKEN, Rig
+from testbed.rig import TOKEN, Rig
 from tests.commands import leaves
 from tidewise.agent.metrics import Metrics
 from tidewise.controller.api.app import application

@@ -8,7 +8,7 @@ from fastapi import FastAPI, WebSocket
 from fastapi.responses import JSONResponse
 from fastapi.testclient import TestClient
 
-from benchmarks.workload import GAINS, TIERS, python_work
+from testbed.workload import GAINS, TIERS, python_work
 from tests.agent.probes import metric, start_shedding
 
 

@@ -14,7 +14,7 @@ import pytest
 from prometheus_client import start_http_server
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.trial import load, service
+from testbed.trial import load, service
 from tests.agent.probes import eventually
 from tidewise.agent.backlog import socket_wait_ms
 from tidewise.lab.servers import fetch, free_port, running

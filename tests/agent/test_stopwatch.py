@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks.workload import native_work, python_work
+from testbed.workload import native_work, python_work
 from tests.agent.probes import cost_ms
 from tests.agent.test_asgi import call, reply
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from benchmarks.solver import highs
+from testbed.highs import highs
 from tidewise import solve
 
 

@@ -13,7 +13,7 @@ import psycopg
 import pytest
 from fastapi.testclient import TestClient
 
-from benchmarks.rig import TOKEN, Rig
+from testbed.rig import TOKEN, Rig
 from tidewise.controller.api.app import application
 from tidewise.lab.servers import free_port
 

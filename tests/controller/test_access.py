@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.rig import TOKEN
+from testbed.rig import TOKEN
 from tidewise.controller.controller import Controller
 
 REPORT = {"module": "a", "replica": "a", "tally": {}}

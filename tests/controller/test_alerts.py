@@ -3,7 +3,7 @@ import json
 import httpx
 import pytest
 
-from benchmarks.rig import Load
+from testbed.rig import Load
 from tidewise.controller.alerts import Webhook
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.rig import Load, Replica, in_real_time
+from testbed.rig import Load, Replica, in_real_time
 from tidewise.lab.servers import free_port
 
 EXAMPLE = Path(__file__).parents[2] / "examples/policies.toml"

@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from benchmarks.rig import TOKEN, Load, Replica, in_real_time
+from testbed.rig import TOKEN, Load, Replica, in_real_time
 
 MARKUP = "<img src=x onerror=alert(1)>/\"'"
 expect.set_options(timeout=30_000)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.rig import Load
+from testbed.rig import Load
 from tidewise.contracts.policy import Schedule, diff
 
 both_databases = pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indirect=True)

@@ -8,7 +8,7 @@ import httpx
 import numpy as np
 import pytest
 
-from benchmarks.rig import Load
+from testbed.rig import Load
 from tidewise.control.latencies import quantile_ms
 from tidewise.controller.prometheus import QUERIES, Prometheus
 from tidewise.lab.servers import free_port, running

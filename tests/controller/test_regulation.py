@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.rig import Load
+from testbed.rig import Load
 from tidewise.contracts.report import Registration, Report, Tally
 from tidewise.control import ceiling
 from tidewise.controller import controller, modules

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.rig import Load
+from testbed.rig import Load
 from tidewise.control.holdout import gain, ratio
 from tidewise.controller.store import StorageError
 

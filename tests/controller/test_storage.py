@@ -5,7 +5,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event, func, select, text
 
-from benchmarks.rig import Load
+from testbed.rig import Load
 from tidewise._errors import InputError
 from tidewise.contracts.report import Tally
 from tidewise.control.latencies import bucket

@@ -4,7 +4,7 @@ import sys
 
 import psutil
 
-from benchmarks.preemption import local_cluster
+from testbed.ray_cluster import local_cluster
 from tests.fleet.rig import rigged
 from tests.fleet.test_harvest import process
 from tests.fleet.test_scheduler import alive

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import upsets
-from benchmarks.live import simulate
+from testbed import upsets
+from testbed.upsets import simulate
 from tidewise.lab.simulation.topology import Topology
 from tidewise.lab.simulation.world import World
 

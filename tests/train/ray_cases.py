@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 import pytest
 
-from benchmarks.preemption import local_cluster
 from examples import own_script
+from testbed.ray_cluster import local_cluster
 from tests.train.logs import predicted
 from tests.train.watched import Watched, counted_job
 from tidewise.contracts.assignment import Seat

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.preemption import learned_counts
+from testbed.learned import learned_counts
 from tests.train.logs import until, write
 from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Standing
 from tidewise.contracts.checkpoint import Checkpoint, checkpoints

@@ -8,7 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
-from benchmarks.edits import bannered, copies, in_template
+from testbed.edits import bannered, copies, in_template
 from tests.vision.drawings import carton, scene
 from tidewise.cli.images import BACKBONE
 from tidewise.contracts.duplicates import ItemGroups

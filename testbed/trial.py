@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks import workload
+from testbed import workload
 from tidewise.lab.replay import replay
 from tidewise.lab.run import Run
 from tidewise.lab.schedule import from_steps
@@ -38,9 +38,9 @@ def service(top_ms=8.0, server="uvicorn --loop asyncio --http httptools", **conf
     config["top_ms"] = top_ms
     port = free_port()
     if server.startswith("uvicorn"):
-        tail = f"--factory benchmarks.workload:asgi --port {port} --lifespan off --log-level warning"
+        tail = f"--factory testbed.workload:asgi --port {port} --lifespan off --log-level warning"
     else:
-        tail = f"benchmarks.workload:wsgi() --bind 127.0.0.1:{port} --log-level warning"
+        tail = f"testbed.workload:wsgi() --bind 127.0.0.1:{port} --log-level warning"
     command = [sys.executable, "-m", *server.split(), *tail.split()]
     os.sched_setaffinity(0, CORES[:1])
     try:

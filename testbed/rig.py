@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Event
 
-from benchmarks.workload import GAINS, TIERS
+from testbed.workload import GAINS, TIERS
 from tidewise import Agent
 from tidewise.agent.environment import controller_urls
 from tidewise.agent.link import Link

@@ -1,4 +1,4 @@
-"""The service that the surge benchmarks load, configured by JSON in the variable WORKLOAD.
+"""A synthetic service to put under load, configured by JSON in the variable WORKLOAD.
 
 Each tier computes until it has used CPU time in proportion to its depth, and replies with that depth. A
 fixed amount of work would not do: on shared cores its cost drifts, and hindsight needs the true cost.
