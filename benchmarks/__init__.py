@@ -1,1 +1,1 @@
-"""Each module measures one published figure beside its peer: `python -m benchmarks.NAME`."""
+"""Each module measures one published figure beside its peer: `python -m benchmarks.SUBJECT.NAME`."""

@@ -6,61 +6,61 @@ import subprocess
 import sys
 
 RUNS = """
-solver
-overhead
-surge
-surge --seeds 3 --shapes
-overload
-revenue
-demo_surge --stretch 2
-capacity
-upsets
-chain --seconds 35
-simulated {data}
-harvest --seconds 12
-controller_reaction
-controller_scale
-controller_faults surge
-controller_faults writes
-controller_faults writes --database {database}
-controller_faults disk --small {small}
-controller_faults standby --database {database} --seeds 3
-controller_rollouts --seeds 5
-controller_alerts {data} --seed 1
-bad_days limits
-bad_days sizes
-bad_days interrupts
-fuzz
-soak --rate 20
-table
-table --hold 100000000
-training lr
-training deepfm
-training workers
-towers --rows 150000
-preemption --upsets 25
-preemption --upsets 25 --model lr --seed 1
-preemption --upsets 25 --model lr --seed 2
-accuracy {data}
-recall
-scoring
-boosting {data}
-graphs {data}
-federation {data}
-tuning {data}
-tuning {data} --model gbdt --seeds 0
-mesh
-fleet_deadlines {data} all
-fleet_deadlines {data} scarce one-zone --jobs 1000
-fleet_deadlines {data} --jobs 1000 --first-day 1
-fleet_deadlines {data} green --jobs 1000 --first-day 1
-fleet_placement {data} --days 7
-fleet_placement {data} --days 7 --first-day 5 --ends
-duplicates {data} --seeds 5
-duplicates {data} --many 1500
-products {data} --plain-epochs 2
-receipts {data}
-yolo {data} --steps 8
+planning.solver
+agent.overhead
+agent.surge
+agent.surge --seeds 3 --shapes
+agent.overload
+agent.revenue
+agent.demo_surge --stretch 2
+planning.capacity
+agent.upsets
+agent.chain --seconds 35
+agent.simulated {data}
+fleet.harvest --seconds 12
+controller.reaction
+controller.scale
+controller.faults surge
+controller.faults writes
+controller.faults writes --database {database}
+controller.faults disk --small {small}
+controller.faults standby --database {database} --seeds 3
+controller.rollouts --seeds 5
+controller.alerts {data} --seed 1
+robustness.bad_days limits
+robustness.bad_days sizes
+robustness.bad_days interrupts
+robustness.fuzz
+robustness.soak --rate 20
+training.table
+training.table --hold 100000000
+training.speed lr
+training.speed deepfm
+training.speed workers
+training.towers --rows 150000
+training.preemption --upsets 25
+training.preemption --upsets 25 --model lr --seed 1
+training.preemption --upsets 25 --model lr --seed 2
+training.accuracy {data}
+training.recall
+training.scoring
+models.boosting {data}
+models.graphs {data}
+models.federation {data}
+models.tuning {data}
+models.tuning {data} --model gbdt --seeds 0
+models.mesh
+fleet.deadlines {data} all
+fleet.deadlines {data} scarce one-zone --jobs 1000
+fleet.deadlines {data} --jobs 1000 --first-day 1
+fleet.deadlines {data} green --jobs 1000 --first-day 1
+fleet.placement {data} --days 7
+fleet.placement {data} --days 7 --first-day 5 --ends
+images.duplicates {data} --seeds 5
+images.duplicates {data} --many 1500
+images.products {data} --plain-epochs 2
+images.receipts {data}
+images.yolo {data} --steps 8
 """
 
 

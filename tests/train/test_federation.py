@@ -1,4 +1,4 @@
-"""The parties are threads here, on real sockets; `benchmarks/federation.py` runs them as processes."""
+"""The parties are threads here, on real sockets; `benchmarks/models/federation.py` runs them as processes."""
 
 import datetime
 import ipaddress

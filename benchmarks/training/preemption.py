@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 
-from benchmarks import logs
+from benchmarks.training import logs
 from testbed.learned import learned_counts
 from testbed.ray_cluster import local_cluster
 from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Seat, Standing

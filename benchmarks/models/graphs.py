@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from benchmarks.logs import write_csv
+from benchmarks.training.logs import write_csv
 from tidewise.train.dispatch import train
 from tidewise.train.job import Job
 from tidewise.train.nodes.adjacency import Adjacency

@@ -1,6 +1,6 @@
 """Simulated: the speed of jobs with workers on spare capacity, placed at random and with each mechanism added.
 
-python -m benchmarks.fleet_placement DATA [--first-day N] [--seed N] [--spot X] [--ends]
+python -m benchmarks.fleet.placement DATA [--first-day N] [--seed N] [--spot X] [--ends]
 """
 
 import argparse

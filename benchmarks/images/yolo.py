@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import distributed
 
-from benchmarks.receipts import as_labels, receipts
+from benchmarks.images.receipts import as_labels, receipts
 from tidewise.train.feed import Ahead
 from tidewise.vision.text.canvas import batches
 from tidewise.vision.text.loss import ignored_in_blocks, ignored_in_full, yolo_loss

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
-from benchmarks import logs
+from benchmarks.training import logs
 from tidewise.contracts.checkpoint import Position
 from tidewise.features.pooling import Tokens
 from tidewise.tables.log import Log

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.logs import views, write_csv
+from benchmarks.training.logs import views, write_csv
 from tidewise.contracts.checkpoint import Position
 from tidewise.tables.log import Log
 from tidewise.train import ParameterServer, launch

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import optuna
 
-from benchmarks.accuracy import avazu
+from benchmarks.training.accuracy import avazu
 from tidewise.train.dispatch import train
 from tidewise.train.group import Group
 from tidewise.train.job import Job

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks import logs
+from benchmarks.training import logs
 from tidewise.train.quality import auc
 
 TEST_ROWS = 200_000
@@ -49,7 +49,7 @@ def deepfm(folder, train, _, labels):
     ours("deepfm", folder, labels, "--threads", 1, data="test.csv")  # the first run on a machine compiles the kernels
     for threads in (1, 2):
         files = folder / "train.csv", folder / "test.csv", folder / "plain.npy"
-        took_s, out = timed("benchmarks.plain_deepfm", *files, threads)
+        took_s, out = timed("benchmarks.training.plain_deepfm", *files, threads)
         _, loop_s, testing_s = map(float, out.split())
         theirs, quality = len(train) / (took_s - testing_s), auc(labels, np.load(files[2]))
         print(

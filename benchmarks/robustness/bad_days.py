@@ -12,10 +12,10 @@ import duckdb
 import numpy as np
 from PIL import Image
 
-from benchmarks import logs
-from benchmarks.commands import run
+from benchmarks.robustness.commands import run
+from benchmarks.training import logs
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PLAN = "request,tier,value,cost\n"
 CHAIN = (EXAMPLES / "chain.toml").read_text()
 

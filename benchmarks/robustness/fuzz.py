@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-STORED = Path(__file__).parents[1] / "tests/stored"
+STORED = Path(__file__).parents[2] / "tests/stored"
 SEEDS = {
     "headers": [b"5S\x00100\x00t=1700000000.5\x00tidewise.left_ms=5,tidewise.value=2,a=b;c\x001.5;2:3,4:5"],
     "cells": [b"1.234,5", b"2026-01-31T14:05:00Z", b"31/01/26 2:05 PM", b"1700000000000"],
@@ -25,7 +25,7 @@ SEEDS = {
     "topology": [(STORED / "topology/chain.toml").read_bytes()],
     "curves": [(STORED / "curves/curves.json").read_bytes()],
 }
-PACKAGE = Path(__file__).parents[1] / "src/tidewise"
+PACKAGE = Path(__file__).parents[2] / "src/tidewise"
 COMPILED = [  # Numba cannot compile instrumented code
     f"tidewise.{file.parent.name}.{file.stem}"
     for file in PACKAGE.glob("*/*.py")

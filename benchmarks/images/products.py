@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
-from benchmarks.duplicates import grocery
+from benchmarks.images.duplicates import grocery
 from tidewise.cli.images import BACKBONE
 from tidewise.vision import Describer
 from tidewise.vision.backbones import load_backbone

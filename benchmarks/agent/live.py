@@ -32,7 +32,7 @@ def serve(topology, seed=0, fixed=None):
     with ExitStack() as stack:
         stack.callback(os.sched_setaffinity, 0, CORES)
         for name, port in reversed(ports.items()):
-            app = "benchmarks.staged:outside" if name == "outside" else "--factory benchmarks.staged:asgi"
+            app = "benchmarks.agent.staged:outside" if name == "outside" else "--factory benchmarks.agent.staged:asgi"
             described = topology.model_dump(mode="json", exclude_unset=True)
             config = json.dumps({"module": name, "urls": urls, "fixed": fixed, "topology": described})
             if lone:

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.controlled import controller
+from benchmarks.controller.process import controller
 from testbed.rig import TOKEN, Load, Replica
 from testbed.trial import CORES
 from tidewise.agent.link import JITTER

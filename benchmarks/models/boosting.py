@@ -13,8 +13,8 @@ from sklearn.datasets import load_svmlight_files
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
-from benchmarks.accuracy import a9a, avazu
-from benchmarks.logs import write_csv
+from benchmarks.training.accuracy import a9a, avazu
+from benchmarks.training.logs import write_csv
 from tidewise.features.scorer import Scorer
 from tidewise.serve.predicting import predict_log
 from tidewise.train.dispatch import train

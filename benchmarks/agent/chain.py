@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.live import serve
+from benchmarks.agent.live import serve
 from testbed.upsets import simulate
 from tidewise.lab.simulation.topology import Topology
 

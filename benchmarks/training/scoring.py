@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from benchmarks import logs
+from benchmarks.training import logs
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, checkpoints, table_files
 from tidewise.features import index

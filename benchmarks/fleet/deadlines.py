@@ -1,6 +1,6 @@
 """Simulated: 10,000 jobs with deadlines on 500,000 cores, beside greedy spot and Uniform Progress.
 
-python -m benchmarks.fleet_deadlines DATA [--jobs N] [--first-day N] [SCENE ...]
+python -m benchmarks.fleet.deadlines DATA [--jobs N] [--first-day N] [SCENE ...]
 """
 
 import argparse

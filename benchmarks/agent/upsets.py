@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 
-from benchmarks.live import serve
+from benchmarks.agent.live import serve
 from testbed.upsets import dearer, dependency, neighbours, no_floors, simulate, surge
 
 

@@ -16,8 +16,8 @@ from unittest.mock import patch
 import httpx
 import numpy as np
 
-from benchmarks.controlled import controller
-from benchmarks.surge import CALM_S, STEPS, SURGE_S, score
+from benchmarks.agent.surge import CALM_S, STEPS, SURGE_S, score
+from benchmarks.controller.process import controller
 from testbed.trial import load, service
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from prometheus_client import start_http_server
 
-from benchmarks.controlled import controller
+from benchmarks.controller.process import controller
 from testbed.workload import GAINS, TIERS, native_work
 from tidewise import Agent
 from tidewise.lab.servers import free_port, running

@@ -1,0 +1,1 @@
+"""The agent under load: alone, in chains, and simulated."""

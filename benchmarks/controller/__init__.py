@@ -1,0 +1,1 @@
+"""The controller: its reaction, scale, faults, rollouts and alerts."""

@@ -1,0 +1,1 @@
+"""Duplicates, product search and the text detector."""

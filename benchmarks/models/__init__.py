@@ -1,0 +1,1 @@
+"""Trees, graphs, federation, tuning and the transformer's mesh."""

@@ -1,0 +1,1 @@
+"""The product past its limits, on malformed input, and under random kills."""
