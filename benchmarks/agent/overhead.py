@@ -1,5 +1,6 @@
 """The cost of `with knob.choose(value=v)` beside prometheus_client's `Histogram.time()`, and its memory."""
 
+import argparse
 import resource
 import time
 
@@ -13,6 +14,7 @@ VALUES = np.random.default_rng(0).lognormal(0, 1.2, 20_000).tolist()
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     agent = Agent("overhead", target_ms=100)
     knob = agent.knob("depth", tiers=TIERS, gains=GAINS)
     histogram = Histogram("peer_seconds", "The peer")

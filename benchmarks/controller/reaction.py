@@ -1,5 +1,6 @@
 """How soon a real agent feels a change of load, by reports and through a real Prometheus, and a change of policy."""
 
+import argparse
 import json
 import random
 import tempfile
@@ -53,6 +54,7 @@ def measure(name, folder, *flags):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, port = Path(name), free_port()
         measure("reports", folder)

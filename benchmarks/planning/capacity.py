@@ -1,5 +1,6 @@
 """`tidewise capacity`'s forecast for one core, from one run's decision log, beside live runs of other traffic."""
 
+import argparse
 import json
 import subprocess
 import sys
@@ -26,6 +27,7 @@ def forecast(log, times_s):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "decisions.jsonl")
         with service(log=str(log)) as url:

@@ -1,5 +1,6 @@
 """`solve` beside plain NumPy bisection and HiGHS."""
 
+import argparse
 import time
 import tracemalloc
 
@@ -37,6 +38,7 @@ def best_of(repeats, function, *arguments):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     problem = workload(1_000_000)
     ours, plan = best_of(3, solve, *problem)
     theirs, value = best_of(3, bisection, *problem)

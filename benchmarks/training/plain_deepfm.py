@@ -1,6 +1,6 @@
 """An ordinary PyTorch script for the same DeepFM: pandas, a DataLoader of whole batches, and sparse embeddings."""
 
-import sys
+import argparse
 import time
 
 import numpy as np
@@ -15,7 +15,7 @@ from tidewise.train.networks import DeepFm
 
 def main(train, test, out, threads):
     settings = Settings()
-    torch.set_num_threads(int(threads))
+    torch.set_num_threads(threads)
     start = time.perf_counter()
     frame = pd.read_csv(train)
     labels, vocabularies, columns, size = torch.tensor(frame.pop("click").to_numpy(), dtype=torch.float32), {}, [], 1
@@ -51,4 +51,8 @@ def main(train, test, out, threads):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("train", "test", "out"):
+        parser.add_argument(name)
+    parser.add_argument("threads", type=int)
+    main(**vars(parser.parse_args()))

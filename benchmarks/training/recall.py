@@ -1,5 +1,6 @@
 """`dssm` beside `implicit`'s ALS, on Complete Journey: learn the earlier weeks, and retrieve for the later ones."""
 
+import argparse
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,6 +37,7 @@ def recall(users, items, bought):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     threadpool_limits(1, "blas")  # as implicit asks
     purchases, catalogue = journey.earlier_weeks(journey.data_folder())
     bought = later_purchases(catalogue)

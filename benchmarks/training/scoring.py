@@ -1,5 +1,6 @@
 """A served `deepfm` beside eager PyTorch, on one thread: from a batch's IDs to its scores."""
 
+import argparse
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -58,6 +59,7 @@ def compare(folder, bundle, data):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with TemporaryDirectory() as scratch:
         data = logs.write_csv(logs.clicks(ROWS), Path(scratch, "clicks.csv"))
         outcome = fit(Job("deepfm", data, Path(scratch, "model"), epochs=1))
