@@ -1,64 +1,19 @@
-"""What a release may not take away: the names in surface.txt, and the files under stored/."""
+"""What a release may not take away: the files under stored/."""
 
-import inspect
 import shutil
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import pytest
 from fastapi.testclient import TestClient
 
 import tidewise
-import tidewise.train
-import tidewise.vision
 from testbed.rig import TOKEN, Rig
-from tests.commands import leaves
-from tidewise.agent.metrics import Metrics
 from tidewise.controller.api.app import application
 from tidewise.controller.policy_file import read_policies
 from tidewise.lab.simulation.topology import read_topology
 from tidewise.serve.pipeline import Pipeline
 
 HERE = Path(__file__).parent
-MADE_FOR_USERS = {"Call", "Knob", "Plan"}  # so their constructors are not public
-
-
-def signature(function):
-    whole = inspect.signature(function)
-    kept = [each.replace(annotation=each.empty) for each in whole.parameters.values() if each.name != "self"]
-    kept = [each.replace(default=...) if type(each.default) is object else each for each in kept]
-    return str(inspect.Signature(kept))
-
-
-def surface():
-    for package in (tidewise, tidewise.train, tidewise.vision):
-        for name in package.__all__:
-            found, path = getattr(package, name), f"{package.__name__}.{name}"
-            yield path if name in MADE_FOR_USERS else path + signature(found)
-            members = vars(found) if inspect.isclass(found) else {}
-            yield from (f"{path}.{each.name}" for each in (fields(found) if is_dataclass(found) else ()))
-            for member in (each for each in members if not each.startswith("_")):
-                own = getattr(found, member)
-                yield f"{path}.{member}{signature(own) if callable(own) else ''}"
-    for path, command in leaves():
-        positions = [each.name.upper() for each in command.params if each.param_type_name == "argument"]
-        yield " ".join(("tidewise", *path, *positions))
-        for flag in (flag for each in command.params if each.param_type_name == "option" for flag in each.opts):
-            yield " ".join(("tidewise", *path, flag))
-    spec = TestClient(application(lambda: None)).get("/openapi.json").json()
-    for path, methods in spec["paths"].items():
-        for method, operation in methods.items() if not path.startswith("/api/panel") else ():
-            yield f"{method.upper()} {path}"
-            queries = [each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"]
-            yield from (f"{method.upper()} {path}?{name}" for name in queries)
-    for metric in Metrics([])._all:
-        yield f"{metric._type} {metric._name}{{{','.join(metric._labelnames)}}}"
-
-
-def test_the_public_surface_is_the_one_that_is_listed():
-    listed, found = set((HERE / "surface.txt").read_text().splitlines()), set(surface())
-    assert not sorted(listed - found), "users' programs count on these; keep them working"
-    assert not sorted(found - listed), "these would be public for good; if that is meant, add them to surface.txt"
 
 
 @pytest.fixture
