@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tidewise.control.costs import WARM_UP, Costs
 from tidewise.control.groups import MAX_GROUPS, Group, Groups, Key
+from tidewise.control.health import SELDOM
 
 OVER, MOST_KEPT = 10, 1000  # a group keeps samples enough for this many to lie over its percentile
 SORT_EVERY = 16
@@ -40,8 +41,8 @@ class Budget:
             return count, group
         if count and not self._over:  # take the next tier just often enough to bring the mean up to the budget
             record.credit += (most_ms - times_ms[count - 1]) / (times_ms[count] - times_ms[count - 1])
-        elif count and self._over and self._costs.in_doubt(count, changeable=True):
-            record.credit += self._over / 4
+        elif count and self._over:  # probe the next tier, whose estimate would otherwise never mend
+            record.credit += self._over / 4 * (1 if self._costs.in_doubt(count, changeable=True) else SELDOM)
         if record.credit >= 1:
             record.credit -= 1
             count += 1
