@@ -88,7 +88,7 @@ def test_the_chains_examples():
 
 def test_the_curves_example_logs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run("curves", 0, Agent=Agent, worth=2, segment="new", request_id=7).agent._module.log.flush()
+    run("curves", 0, Agent=Agent, worth=2, segment="new", request_id=7).agent._log.flush()
     assert json.loads(Path("decisions.jsonl").read_text())["id"] == "7"
 
 

@@ -39,7 +39,7 @@ def measure(name, folder, *flags):
             return time.monotonic() - began_s
 
         api.put(f"policies/{name}", json={"max_cpu": MAX_CPU})
-        serve(CALM, lambda seconds: seconds > 3 and module.regulator.ceiling == 1 and agent._link._suggested_ms)
+        serve(CALM, lambda seconds: seconds > 3 and module.regulator.ceiling == 1 and agent._reporter._suggested_ms)
         times_s = {"a surge sets a ceiling": [], "its end lifts it": [], "a policy is in force": []}
         for target_ms in range(101, 101 + TRIALS):
             surge, calm, policy = times_s.values()

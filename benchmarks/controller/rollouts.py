@@ -36,7 +36,7 @@ def roll_out(policy, seed):
         rig.wait(policies.put("module", f"seed{seed}", ModulePolicy(**policy), signature, pace=pace))
         while policies.running(f"seed{seed}"):
             rig.run(0.1)
-            exposed |= {each for each in rig.replicas if each.link.rules.stamp.startswith("canary")}
+            exposed |= {each for each in rig.replicas if each.reporter.rules.stamp.startswith("canary")}
         return policies.rollouts[f"seed{seed}"].state, len(exposed) / REPLICAS, rig.now_s - began_s
 
 

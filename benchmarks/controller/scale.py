@@ -16,28 +16,31 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from tidewise.agent.reporter import JITTER
 
 from benchmarks.controller.process import controller
-from testbed.rig import TOKEN, Load, Replica
+from testbed.rig import TOKEN, Load, Ranker
 from testbed.trial import CORES
-from tidewise.agent.link import JITTER
-from tidewise.contracts.report import REPORT, SYNC_PATH, Directive, Report, Rules
+from tidewise.contracts.report import DIRECTIVE, REPORT, SYNC_PATH, Directive, Report, Rules
 from tidewise.controller import schema
 from tidewise.controller.history import KEPT_S, Span
 from tidewise.controller.store import Store
+from tidewise.lab.simulation.events import Events
 
 MODULES = [f"module{number}" for number in range(100)]
 
 
 def recorded(load):
     """A real agent's registration, and a few of its tallies."""
-    reports = []
-    replica = Replica(
-        "a", "a", load, lambda body: reports.append(REPORT.validate_json(body)) or Directive(1.4, Rules())
-    )
-    for now_ms in range(0, 16_000, 100):
-        replica.run_to(now_ms)
-    return replica.link._gauge.registration(), [report.tally for report in reports[-8:]]
+    reports, events = [], Events()
+
+    def post(_, body):
+        reports.append(REPORT.validate_json(body))
+        return DIRECTIVE.dump_json(Directive(1.4, Rules()))
+
+    ranker = Ranker(events, "a", "a", load, post)
+    events.run_until(16_000)
+    return ranker.reporter.builder.registration(), [report.tally for report in reports[-8:]]
 
 
 def fill_history(folder, tally):

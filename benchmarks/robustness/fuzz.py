@@ -34,7 +34,7 @@ COMPILED = [  # Numba cannot compile instrumented code
 
 
 def headers(file):
-    from tidewise.agent import wire
+    from tidewise.contracts import headers as wire
 
     *values, offer = file.read_bytes().decode("latin-1").split("\0")
     told = wire.read(dict(zip(wire.READ, values, strict=False)))

@@ -17,8 +17,8 @@ def start_shedding(agent):
     """Hold the agent where a long overload would bring it: requests worth under 5 are turned away."""
     module = agent._module
     module.regulator.shedding, module.next_step_ms = True, float("inf")
-    for lane in module.lanes.values():
-        lane.least_stake = 5.0
+    for scenario in module.scenarios.values():
+        scenario.least_worth = 5.0
 
 
 def eventually(check, seconds=180):

@@ -158,7 +158,7 @@ def test_cancelled_and_failed_requests_release_what_they_held(new_agent):
 
     asyncio.run(main(agent.asgi(app)))
     module = agent._module
-    assert (module.open_blocks(), module.behind, len(module.in_flight)) == (0, 0, 0)
+    assert (len(module.load.open), module.load.behind, len(module.counts.in_flight)) == (0, 0, 0)
 
 
 def test_a_dropped_requests_thread_is_counted_until_its_work_stops(new_agent):
@@ -175,12 +175,12 @@ def test_a_dropped_requests_thread_is_counted_until_its_work_stops(new_agent):
         await asyncio.to_thread(working.wait, 30)
         task.cancel()
         await asyncio.wait([task])
-        held = agent._module.open_blocks()
+        held = len(agent._module.load.open)
         finish.set()
         return held
 
     assert asyncio.run(main()) == 1
-    assert agent._module.open_blocks() == 0
+    assert len(agent._module.load.open) == 0
 
 
 @pytest.mark.parametrize("waits", ["before", "inside", "after", "streaming"])

@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from tests.agent.probes import metric, start_shedding
 from tidewise import Agent
+from tidewise.agent.request import current
 
 METHOD = "/shop.Recall/Find"
 
@@ -23,10 +24,10 @@ def handlers(agent, aio):
 
     def answer(message):
         with knob.choose():
-            request = agent._module.current()
+            request = current(agent._module)
             if message == b"break":
                 raise KeyError
-            return json.dumps([agent.left_ms, request.worth, request.lane.name, request.baggage]).encode()
+            return json.dumps([agent.left_ms, request.value, request.scenario.name, request.told.baggage]).encode()
 
     async def on_loop(message, context):
         return answer(message)
@@ -84,8 +85,8 @@ def test_grpc_carries_deadline_value_and_scenario(new_agent, aio):
     assert 3000 < timed[0] < 5100
     assert broken == grpc.StatusCode.UNKNOWN
     assert [metric("requests_total", callee, outcome=each) for each in ("on_time", "failed")] == [2, 1]
-    assert len(caller._module.lanes["ads"].callees["recall"].frontier().points) == 2  # the offer has come back
-    assert not caller._module.faults and not callee._module.in_flight
+    assert len(caller._module.scenarios["ads"].callees["recall"].frontier().points) == 2  # the offer has come back
+    assert not caller._module.faults and not callee._module.counts.in_flight
 
 
 @pytest.mark.parametrize("aio", [False, True])

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tests.agent.probes import eventually, metric
-from tests.agent.simulation import Worker
-from tidewise.agent import decisions
+from tests.agent.worker import Worker
+from tidewise.agent.reporting import decisions, process
 
 
 def read(path):
@@ -33,9 +33,9 @@ def test_decisions_are_written_in_the_background(new_agent, tmp_path):
 def test_logged_probabilities_are_the_true_ones_under_load(tmp_path, monkeypatch):
     monkeypatch.setattr(decisions, "REQUESTS_PER_S", 10**9)
     worker = Worker(log=tmp_path / "log.jsonl", explore=0.3)
-    worker.module.log._random.seed(0)
-    served = worker.run([(200, 40)])
-    worker.module.log.flush()
+    worker.agent._log._random.seed(0)
+    served = worker.play([(200, 40)])
+    worker.agent._log.flush()
     records = read(tmp_path / "log.jsonl")
     assert served.on_time() > 0.995
     for tier in ("25", "200", "800"):  # weighted by their inverse, any one tier stands for all requests
@@ -43,16 +43,16 @@ def test_logged_probabilities_are_the_true_ones_under_load(tmp_path, monkeypatch
         assert weight == pytest.approx(len(served.tier), rel=0.12)
 
 
-def test_a_flood_is_sampled_and_weighted(new_agent, tmp_path):
+def test_a_flood_is_sampled_and_weighted(new_agent, tmp_path, monkeypatch):
     agent = new_agent(log=tmp_path / "log.jsonl")
-    agent._module.log._random.seed(0)
-    agent._module.on_first_step = []  # this test does the flushing
+    agent._log._random.seed(0)
+    monkeypatch.delitem(process._modules, agent._module)  # this test does the flushing
     knob = agent.knob("depth", [1])
     for _ in range(12):
         for _ in range(5000):
             with knob.choose():
                 pass
-        agent._module.log.flush()
+        agent._log.flush()
     weights = np.array([record["weight"] for record in read(tmp_path / "log.jsonl")])
     assert len(weights) < 15_000
     assert weights.sum() == pytest.approx(60_000, rel=0.35)

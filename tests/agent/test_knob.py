@@ -65,7 +65,7 @@ def test_no_argument_gets_an_error_or_upsets_the_agent(new_agent, value, values,
 def test_when_the_agent_fails_the_default_is_served(new_agent, monkeypatch, caplog):
     agent = new_agent()
     knob = agent.knob("depth", [1, 2, 3], default=2)
-    monkeypatch.setattr(agent._module, "open_blocks", lambda: 1 / 0)
+    monkeypatch.setattr(knob._state.values, "read", lambda *_: 1 / 0)
     assert [tier_of(knob) for _ in range(10)] == [2] * 10
     assert metric("faults_total", agent, kind="internal") == 10
     assert len(caplog.records) == 3
@@ -75,7 +75,7 @@ def test_the_blocks_own_exception_passes_through_and_releases_it(new_agent):
     agent = new_agent()
     with pytest.raises(KeyError), agent.knob("depth", [1, 2]).choose():
         raise KeyError
-    assert agent._module.open_blocks() == 0
+    assert len(agent._module.load.open) == 0
 
 
 def test_threads_lose_no_count(new_agent):
@@ -84,7 +84,7 @@ def test_threads_lose_no_count(new_agent):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: [tier_of(knob, value=1) for _ in range(2000)], range(8)))
     assert sum(metric("choices_total", agent, knob="depth", tier=tier) for tier in "12") == 16_000
-    assert agent._module.open_blocks() == 0
+    assert len(agent._module.load.open) == 0
 
 
 def test_memory_stays_flat(new_agent):

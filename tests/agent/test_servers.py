@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from testbed.trial import load, service
 from tests.agent.probes import eventually
-from tidewise.agent.backlog import socket_wait_ms
+from tidewise.agent.measure.clocks import socket_wait_ms
 from tidewise.lab.servers import fetch, free_port, running
 
 

@@ -6,9 +6,12 @@ from contextlib import contextmanager, nullcontext, suppress
 import numpy as np
 import pytest
 
-from tests.agent.simulation import GAINS, TIERS, Worker
+from testbed.workload import GAINS, TIERS
 from tests.agent.test_knob import pin_price
-from tidewise.agent.steering import Orders, steer
+from tests.agent.worker import Worker
+from tidewise.agent.overrides import Overrides, override
+from tidewise.agent.request import Request
+from tidewise.contracts.headers import read
 from tidewise.control.groups import MAX_GROUPS
 from tidewise.lab.schedule import from_steps
 
@@ -25,12 +28,10 @@ class Idle(Worker):
     @contextmanager
     def request(self, headers=None):
         self.now_ms += 20
-        request = self.agent._door.arrive(headers or {}, 0.0, exclusive=True)
-        token = self.module.request.set(request)
-        yield
-        self.latency_ms = self.module.answer(request)
-        self.module.request.reset(token)
-        self.agent._door.leave(request)
+        with Request(self.module, read(headers or {}), exclusive=True) as request:
+            yield
+            request.answer()
+        self.latency_ms = self.now_ms - request.started_ms
         assert not self.module.faults["internal"]
 
     def block(self, knob, ms_of, **asked):
@@ -77,8 +78,8 @@ def test_groups_are_bounded_and_make_way_for_new_ones():
     knob = idle.knob("depth", [1, 2], budget_ms=50)
     for number in range(6000):
         idle.block(knob, float, group={"user": number})
-    assert len(knob._ledger.groups.table) == MAX_GROUPS
-    assert all(group.seen > 1000 for group in knob._ledger.groups.table.values())
+    assert len(knob._state.meter.groups.table) == MAX_GROUPS
+    assert all(group.seen > 1000 for group in knob._state.meter.groups.table.values())
 
 
 def two_stages(first_gains, second_gains, parallel=False, headers=None):
@@ -215,8 +216,8 @@ def test_forged_headers_do_not_raise_the_price_for_others(monkeypatch, header, r
 def test_orders_bound_pin_and_level_the_tiers():
     def tiers(**orders):
         worker = Worker()
-        steer(worker.module, Orders(**orders))
-        return worker.run([(500, 4)]).between(2)
+        override(worker.module, Overrides(**orders))
+        return worker.play([(500, 4)]).between(2)
 
     assert set(tiers(bounds={"knob0": (2, 3)}).tier) == {100, 200}
     assert set(tiers(strategy="pinned", shed=False).tier) == {800}

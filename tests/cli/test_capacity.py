@@ -51,7 +51,7 @@ def decisions(tmp_path):
     for worth in range(1, 11):
         with agent.job(), depth.choose(value=worth), model.choose():
             pass
-    agent._module.log.flush()
+    agent._log.flush()
     return tmp_path / "decisions.jsonl"
 
 

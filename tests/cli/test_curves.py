@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.agent.simulation import Worker
+from tests.agent.worker import Worker
 from tidewise.contracts.curves import Curves, group_key
 
 TRUTH = {"flat": [4.0, 4.0, 4.0], "steep": [1.0, 3.0, 6.0]}
@@ -21,18 +21,18 @@ def fit(tidewise, tmp_path, *arguments):
 
 
 def test_from_an_agents_log_to_curves_to_a_plan_and_back(tidewise, tmp_path, monkeypatch):
-    monkeypatch.setattr("tidewise.agent.decisions.REQUESTS_PER_S", 10**9)
+    monkeypatch.setattr("tidewise.agent.reporting.decisions.REQUESTS_PER_S", 10**9)
     worker, random, sales = Worker(log=tmp_path / "log.jsonl", explore=0.5), np.random.default_rng(0), []
     knob, other = worker.agent.knob("depth", [1, 2, 4], costs=[1, 2, 4]), worker.knobs[0]
-    worker.module.log._random.seed(0)
+    worker.agent._log._random.seed(0)
     for number in range(12_000):
         group = ("flat", "steep")[number % 2]
         with knob.choose(group=group, id=number) as tier, other.choose(id=number):
             if random.random() < 0.5:  # half the requests sell, in two parts
                 sales += [(number, TRUTH[group][tier // 2])] * 2
         if not number % 1000:
-            worker.module.log.flush()
-    worker.module.log.flush()
+            worker.agent._log.flush()
+    worker.agent._log.flush()
     arguments = tmp_path / "log.jsonl", "--outcomes", write(tmp_path / "sales.csv", "ID,Revenue", sales)
     assert "pick one with --knob" in tidewise("curves", *arguments)[2]
 
@@ -44,7 +44,7 @@ def test_from_an_agents_log_to_curves_to_a_plan_and_back(tidewise, tmp_path, mon
     assert plan["tiers"] == {"1": 6000, "2": 0, "4": 6000}
 
     fitted = worker.agent.knob("fitted", [1, 2, 4], curves=tmp_path / "curves.json", costs=[1, 2, 4])
-    worker.module.regulator.price, worker.module.log = 0.7, None
+    worker.module.regulator.price, worker.agent._log = 0.7, None
     with fitted.choose(group="flat") as low, fitted.choose(group="steep") as high:
         assert (low, high) == (1, 4)
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from tidewise.control.costs import Costs
 from tidewise.control.deadline import cap_ms
-from tidewise.control.demand import Demand, best_tier
+from tidewise.control.decision import factored, pick
+from tidewise.control.demand import Demand
 from tidewise.control.regulator import Observation, Regulator
 from tidewise.control.shares import Claim, Shares
 from tidewise.control.waits import Waits
@@ -32,7 +33,10 @@ def test_at_the_clearing_price_bids_spend_no_more_than_their_share(bids, share):
     if price == 0:  # nobody gains from a dearer tier
         assert all(max(gains) == gains[0] for _, gains, _, _ in bids)
         return
-    spent = sum(size * costs[best_tier(worth, gains, price * size, costs, 4)] for worth, gains, size, costs in bids)
+    spent = 0.0
+    for worth, gains, size, costs in bids:
+        best, shares = factored(gains)
+        spent += size * costs[pick(worth * best, shares, [(price * size, costs)] if price else [], 0, 4, "policy")[0]]
     assert spent / sum(size * costs[-1] for _, _, size, costs in bids) <= max(share, demand.least / demand.most) + 1e-9
 
 

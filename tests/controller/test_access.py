@@ -54,7 +54,7 @@ def test_a_token_rotates_with_an_overlap_and_is_revoked_at_once(api, rig):
         return [api.get("modules", headers=bearer(each)).status_code for each in (old, new)]
 
     assert statuses() == [200, 200] and old not in api.get("tokens").text
-    rig.now_s += 11
+    rig.start_s += 11
     rig.start()
     assert statuses() == [401, 200]
     assert api.delete("tokens/a").status_code == 204 and statuses() == [401, 401]

@@ -40,7 +40,7 @@ def test_replicas_that_die_are_lost_capacity(api, rig):
     rig.run(15)
     load.rate *= 4
     for replica in dead:
-        del rig.replicas[replica]
+        replica.up = False
     rig.run(15)
     assert firing(api) == [("TidewiseTiersFell", "capacity")]
 
@@ -74,7 +74,7 @@ def test_the_webhook_gets_alertmanagers_payload_in_order_despite_failures(rig):
     rig.start()
     (replica,) = rig.add()
     rig.run(1)
-    del rig.replicas[replica]
+    replica.up = False
     rig.run(20)
     rig.add()
     for _ in range(6):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed.rig import Load, Replica, in_real_time
+from testbed.rig import Load, in_real_time
 from tidewise.lab.servers import free_port
 
 EXAMPLE = Path(__file__).parents[2] / "examples/policies.toml"
@@ -76,7 +76,7 @@ def test_pin_and_release(policy, running):
 
 
 def test_a_rollout_is_followed_to_its_end(policy, running, file, until):
-    with in_real_time([Replica("rolled", str(each), Load()) for each in range(2)], running.url):
+    with in_real_time([("rolled", Load())] * 2, running.url):
         until(lambda: running.api.get("../panel/modules/rolled").json().get("replicas") == 2)
         status, out, _ = policy("rollout", file("[modules.rolled.knobs.depth]\nmax = 25"))
     assert status == 1 and "rolled back, as the canaries lost 45.0% of the value" in out

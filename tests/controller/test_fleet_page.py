@@ -31,7 +31,7 @@ def test_an_agent_may_post_and_a_crowd_makes_room_only_by_falling_silent(api, ri
         204,
         429,
     ]
-    rig.now_s += 11
+    rig.start_s += 11
     assert post("d", agent).status_code == 204
     seen = {
         name: api.get(f"http://testserver/api/panel/fleet?module={name}").json()["harvests"]

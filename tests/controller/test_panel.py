@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from testbed.rig import TOKEN, Load, Replica, in_real_time
+from testbed.rig import TOKEN, Load, in_real_time
 
 MARKUP = "<img src=x onerror=alert(1)>/\"'"
 expect.set_options(timeout=30_000)
@@ -41,8 +41,8 @@ def visit(browser, running):
 @pytest.fixture(scope="module")
 def services(running):
     loads = {"calm": Load(20, scenario="feed"), "busy": Load(40, 60, scenario="feed"), MARKUP: Load(5)}
-    replicas = [Replica(name, f"{name}{each}", load) for name, load in loads.items() for each in range(2)]
-    with pytest.MonkeyPatch.context() as patch, in_real_time(replicas, running.url):
+    pairs = [(name, load) for name, load in loads.items() for _ in range(2)]
+    with pytest.MonkeyPatch.context() as patch, in_real_time(pairs, running.url) as replicas:
         patch.setenv("TIDEWISE_TOKEN", TOKEN)
         yield replicas
 

@@ -73,12 +73,12 @@ def test_a_slow_scrape_does_not_make_the_cpu_limit_ring(api, rig):
     rig.start()
     (replica,) = rig.add(load=Load(rate=100))
     api.put("policies/ranker", json={"max_cpu": 0.4})
-    (ledger,), before, cores = replica.module.ledgers, np.zeros(3), []
+    (knob,), before, cores = replica.module.knobs, np.zeros(3), []
     for _ in range(6):
         for _ in range(10):
             prometheus._polled_s = rig.now_s
             rig.run(1)
-        totals = np.array([replica.cpu_ms, ledger.spent_ms, ledger.full_ms])
+        totals = np.array([replica.cpu_ms, knob.meter.spent_ms, knob.meter.full_ms])
         (cpu, served, top), before = ((totals - before) / 10_000).tolist(), totals
         seen = {"cores": {"": cpu}, "served": {"depth": served}, "top": {"depth": top}}
         prometheus._seen = {"ranker": {"outcomes": {"on_time": 100}, "price": {"": 0}, **seen}}

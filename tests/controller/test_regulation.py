@@ -25,17 +25,17 @@ def test_a_cpu_limit_is_held_without_swinging_and_let_go_at_once(api, rig):
     assert set(replica.lately()[0]) == {800}
     load.rate = 300
     rig.run(2)
-    assert replica.link.suggestion.ceiling < 0.7
+    assert replica.reporter.suggestion.ceiling < 0.7
     rig.run(3)
     assert [cores(rig, replica, 2) for _ in range(4)] == pytest.approx([0.6] * 4, abs=0.09)
     load.rate = 30
     rig.run(2.5)
-    assert replica.link.suggestion.ceiling == 1
+    assert replica.reporter.suggestion.ceiling == 1
 
 
 def test_without_limits_a_surge_is_left_to_the_agents(rig):
     (replica,) = rig.add(load=Load(rate=500))
-    assert {rig.run(1) or replica.link.suggestion.ceiling for _ in range(8)} == {1}
+    assert {rig.run(1) or replica.reporter.suggestion.ceiling for _ in range(8)} == {1}
 
 
 def test_failures_that_grow_with_the_work_are_held_to_their_limit():
@@ -64,22 +64,22 @@ def test_a_scenario_gets_budgets_that_favour_the_dear_module(api, rig):
     )
     api.put("scenarios/feed", json={"target_ms": 150, "floor": 0.3, "calls": {"gateway": ["cheap", "dear"]}})
     rig.run(8)
-    cheap_ms, dear_ms = (each.module.lanes["feed"].budget_of(each.module.name) for each in (cheap, dear))
-    assert 3 * cheap_ms < dear_ms < 150 - cheap_ms and gateway.module.lanes["feed"].share.floor == 0.3
+    cheap_ms, dear_ms = (each.module.scenarios["feed"].budget_of(each.module.name) for each in (cheap, dear))
+    assert 3 * cheap_ms < dear_ms < 150 - cheap_ms and gateway.module.scenarios["feed"].share.floor == 0.3
     view = api.get("../panel/scenarios/feed").json()
     assert [each["name"] for each in view["modules"]] == ["gateway", "cheap", "dear"]
     assert view["modules"][2]["budget_ms"] == pytest.approx(dear_ms, rel=0.1) and view["rate"] > 5
     assert api.get("scenarios/feed/history").json()["points"][-1]["modules"]["dear"]["budget_ms"] > 50
     api.delete("scenarios/feed")
     rig.run(1)
-    assert dear.module.lanes["feed"].budget_of("dear") is None and dear.module.lanes["feed"].target_ms == 100
+    assert dear.module.scenarios["feed"].budget_of("dear") is None and dear.module.scenarios["feed"].target_ms == 100
 
 
 def test_a_scenario_with_no_graph_reaches_the_replicas_that_have_met_it(api, rig):
     (met,), (unmet,) = rig.add(load=Load(scenario="feed")), rig.add(module="other")
     api.put("scenarios/feed", json={"target_ms": 60, "weight": 3})
     rig.run(3)
-    assert met.module.lanes["feed"].share.weight == 3 and "feed" not in unmet.module.lanes
+    assert met.module.scenarios["feed"].share.weight == 3 and "feed" not in unmet.module.scenarios
     assert [each["target_ms"] for each in api.get("modules").json()] == [100, 60]
 
 
@@ -89,7 +89,9 @@ def test_a_scenarios_policy_leaves_what_the_code_declared_and_floors_never_pass_
     def shares(name, **policy):
         api.put(f"scenarios/{name}", json={"target_ms": 60, "calls": {"ranker": []}, **policy})
         rig.run(1)
-        return {name: tuple(dict(lane.share).values()) for name, lane in replica.module.lanes.items() if name}
+        return {
+            name: tuple(dict(scenario.share).values()) for name, scenario in replica.module.scenarios.items() if name
+        }
 
     assert shares("ads") == {"ads": (60, 2, 0.6)}
     assert shares("feed", floor=0.6) == {"ads": (60, 2, 0.5), "feed": (60, 1, 0.5)}
@@ -99,7 +101,7 @@ def test_the_grouped_strategy_gets_knob_budgets_and_light_groups_go_deeper(api, 
     (replica,) = rig.add(load=Load(rate=5, top_ms=90, call_ms=20))
     api.put("policies/ranker", json={"strategy": "grouped", "knobs": {"lookup": {"budget_ms": 12}}})
     rig.run(40)
-    depth, lookup = replica.module.ledgers
+    depth, lookup = replica.module.knobs
     assert 30 < depth.budget.budget_ms < 95 and (lookup.budget.budget_ms, lookup.budget.percentile) == (12, None)
     groups = api.get("modules/ranker/history", params={"seconds": 3600}).json()["points"][-2]["knobs"]["depth"][
         "groups"
@@ -127,20 +129,20 @@ def test_after_a_restart_every_rule_is_there_and_agents_come_back_spread_out(api
     api.put("units/a", json={"strategy": "uniform"})
     api.put("scenarios/feed", json={"target_ms": 90, "calls": {"ranker": []}})
     rig.run(1)
-    rules, rig.controller = replicas[0].link.rules, None
+    rules, rig.controller = replicas[0].reporter.rules, None
     rig.run(10)
     rig.start()
     assert api.get("modules").json()[0]["state"] == "silent"
     back = [rig.run(0.1) or rig.controller.modules.replicas for _ in range(32)]
     assert back[-1] == 60 and max(np.diff([0, *back])) <= 9
-    assert all(each.link.rules == rules for each in replicas) and rules.strategy == "uniform" and rules.shares
+    assert all(each.reporter.rules == rules for each in replicas) and rules.strategy == "uniform" and rules.shares
 
 
 def test_the_clock_steps_back(api, rig):
-    kept, gone = rig.add(2)
+    _, gone = rig.add(2)
     rig.run(3)
-    rig.now_s -= 3600
-    rig.replicas = {kept: rig.replicas[gone] - 3600}
+    rig.start_s -= 3600
+    gone.up = False
     rig.run(3)
     (row,) = api.get("modules").json()
     assert (row["state"], row["replicas"]) == ("healthy", 1) and not rig.controller.storage_trouble
@@ -150,7 +152,7 @@ def test_modules_are_ranked_by_how_degraded_they_are(api, rig):
     loads = {"calm": Load(), "idle": Load(0), "busy": Load(400), "swamped": Load(300, 150), "gone": Load()}
     replicas = {name: rig.add(module=name, load=load)[0] for name, load in loads.items()}
     rig.run(1)
-    del rig.replicas[replicas["gone"]]
+    replicas["gone"].up = False
     rig.run(6)
     ranked = [(each["name"], each["state"]) for each in api.get("modules").json()]
     assert ranked == [
@@ -206,7 +208,7 @@ def test_a_large_fleet_reports_less_often_except_where_load_shifts(api, rig, mon
     replicas = rig.add(6, load=load)
     api.put("policies/ranker", json={"max_cpu": 0.5})
     rig.run(8)
-    assert replicas[0].link.turn() > 1.2 and len(api.get("modules/ranker/history").json()["points"]) >= 5
+    assert replicas[0].reporter.turn() > 1.2 and len(api.get("modules/ranker/history").json()["points"]) >= 5
     load.rate = 300
     rig.run(2.2)
-    assert all(each.link.suggestion.ceiling < 1 for each in replicas)
+    assert all(each.reporter.suggestion.ceiling < 1 for each in replicas)

@@ -19,7 +19,7 @@ def roll_out(api, policy, **pace):
 
 
 def on(version, replicas):
-    return {each for each in replicas if each.link.rules.stamp.split()[1] == str(version)}
+    return {each for each in replicas if each.reporter.rules.stamp.split()[1] == str(version)}
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_a_policy_that_kills_its_canaries_is_rolled_back(api, rig, replicas):
     for _ in range(24):
         rig.run(0.5)
         for replica in on(version, rig.replicas):
-            del rig.replicas[replica]
+            replica.up = False
     assert "stopped reporting" in api.get("policies/ranker/rollout").json()["harm"] and len(rig.replicas) == 18
 
 
@@ -127,8 +127,8 @@ def test_no_replica_is_left_in_a_trial_by_a_dead_controller(api, rig, trial):
     rig.controller = None
     for seconds, strategies in ((5, {None, "pinned"}), (9, {None})):
         rig.run(seconds)
-        assert {each.link.rules.strategy for each in replicas} == strategies
-    assert all(each.module.target_ms == 90 and each.module.may_shed for each in replicas)
+        assert {each.reporter.rules.strategy for each in replicas} == strategies
+    assert all(each.module.target_ms == 90 and each.module.regulator.may_shed for each in replicas)
 
 
 def test_one_replica_cannot_have_a_canary(api, rig):
@@ -143,7 +143,7 @@ def test_a_holdout_measures_the_gain_over_the_default_tier(api, rig):
     api.put("policies/ranker", json={"holdout": {"share": 0.25, "round_s": 5}})
     for _ in range(50):
         rig.run(1)
-        held |= {each for each in replicas if each.link.rules.stamp.startswith("holdout")}
+        held |= {each for each in replicas if each.reporter.rules.stamp.startswith("holdout")}
     rig.start()
     result = api.get("../panel/modules/ranker/holdout").json()
     assert len(held) > 2 and result["rounds"] >= 8

@@ -74,7 +74,7 @@ def chain(first_gains=(0.2, 0.6, 1), percentile=99, rate=5, seconds=40, replicas
 
 
 def mean_tier(replica):
-    return np.average([1, 2, 3], weights=replica.module.ledgers[0].chosen)
+    return np.average([1, 2, 3], weights=replica.module.knobs[0].meter.served)
 
 
 @pytest.mark.parametrize("controller", [False, True])
@@ -82,7 +82,7 @@ def mean_tier(replica):
 def test_a_chain_holds_one_target_and_time_goes_to_the_module_that_earns_more(controller, gains, first_wins):
     world = chain(gains, rate=2, seconds=200, controller=controller)
     outcome = world.run().outcomes["ads"]
-    lead = mean_tier(world.replicas["first"][0]) - mean_tier(world.replicas["second"][0])
+    lead = mean_tier(world.services["first"][0]) - mean_tier(world.services["second"][0])
     assert outcome.run.on_time(100)[10:].mean() >= 0.99
     assert (lead if first_wins else -lead) > 0.4
 
@@ -92,8 +92,8 @@ def test_one_sick_replica_is_throttled_while_the_others_keep_their_tiers(kind):
     fault = {"kind": kind, "module": "first", "replicas": 1, "start_s": 0, "seconds": 100, "factor": 5}
     world, healthy = (chain(rate=8, seconds=100, replicas=4, faults=faults) for faults in ([fault], []))
     world.run(), healthy.run()
-    sick, *well = map(mean_tier, world.replicas["first"])
-    assert sick < 1.3 and np.mean(well) > np.mean([mean_tier(each) for each in healthy.replicas["first"]]) - 0.2 > 2
+    sick, *well = map(mean_tier, world.services["first"])
+    assert sick < 1.3 and np.mean(well) > np.mean([mean_tier(each) for each in healthy.services["first"]]) - 0.2 > 2
 
 
 def test_a_target_on_the_mean_is_met_through_a_fault_and_tiers_come_back():

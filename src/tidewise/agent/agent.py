@@ -2,28 +2,31 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, TypeVar, cast
 from wsgiref.types import WSGIApplication
 
 from pydantic import ValidationError
 
 from tidewise._errors import InputError
-from tidewise.agent import process
-from tidewise.agent.asgi import App, Asgi
+from tidewise.agent.adapters.asgi import protect
+from tidewise.agent.adapters.options import ServerOptions
+from tidewise.agent.adapters.wsgi import WsgiMiddleware
 from tidewise.agent.call import Call
 from tidewise.agent.choice import Tier
-from tidewise.agent.decisions import DecisionLog
-from tidewise.agent.door import Door
-from tidewise.agent.job import job
 from tidewise.agent.knob import TOP, Knob, is_number
 from tidewise.agent.module import Module
-from tidewise.agent.valuer import number_of
-from tidewise.agent.wsgi import Wsgi
+from tidewise.agent.reporting import client, process
+from tidewise.agent.reporting.decisions import DecisionLog
+from tidewise.agent.request import Request, current
+from tidewise.agent.values import amount
+from tidewise.contracts import headers as wire
 from tidewise.contracts.policy import explain
 from tidewise.contracts.scenario import MAX_SCENARIOS, Share, check_floors
+
+App = TypeVar("App")
 
 MAX_KNOBS = 256
 
@@ -37,7 +40,7 @@ class Agent:
         shadow: Decide and record, but serve each knob's default tier and turn nothing away.
         shed: What a request gets when even the lowest tiers cannot keep up. True is 503 with
             Retry-After. Text, bytes, a dict or a list is a 200 with that body. An ASGI or WSGI
-            application answers for itself. False turns nothing away.
+            application, or under `django` a view, answers for itself. False turns nothing away.
         exempt: Paths that the agent leaves alone, with all below them, besides health and metrics.
         log: A file to append a sample of decisions to, for `tidewise curves`.
         explore: The share of logged decisions that take a random tier, so that curves can be fitted.
@@ -75,16 +78,16 @@ class Agent:
         if not isinstance(trust, bool):
             raise InputError(f"trust is {trust!r}; expected True or False")
         shares = _shares(name, scenarios or {})
-        decisions = None if log is None else DecisionLog(Path(log), float(explore))
-        self._module = Module(name, float(target_ms), shed is not False, bool(shadow), decisions, shares, trust)
-        self._door = Door(self._module, shed, exempt)
-        process.adopt(self._module)
-        if urls := os.environ.get("TIDEWISE_CONTROLLER") if controller is None else controller:
-            from tidewise.agent.link import Link
+        self._options = ServerOptions(shed, exempt)
+        self._module = module = Module(name, float(target_ms), shed is not False, bool(shadow), shares, trust)
+        self._log = None if log is None else DecisionLog(Path(log), float(explore), module.faults)
+        process.add(module, self._log)
+        if urls := os.environ.get(client.CONTROLLER_VARIABLE) if controller is None else controller:
+            from tidewise.agent.reporting.reporter import Reporter
 
-            self._link = Link(self._module, urls)
-            self._module.on_first_step.append(self._link.start)
-            self._link.start()
+            self._reporter = Reporter(module, client.ControllerClient(urls).post, client.labels())
+            module.hooks.append(self._reporter.start)
+            self._reporter.start()
 
     @property
     def price(self) -> float:
@@ -95,20 +98,20 @@ class Agent:
     @property
     def left_ms(self) -> float:
         """What remains of the current request's deadline, down to 0. Outside a request, the target."""
-        request = self._module.current()
+        request = current(self._module)
         return max(0.0, request.left_ms(self._module.clock_ms())) if request else self._module.target_ms
 
     def tag(self, *, scenario: str | None = None, value: SupportsFloat | None = None) -> None:
         """Say what the current request is, ahead of its first choice or call. Both travel on with its calls."""
         module = self._module
-        if (request := module.current()) is None:
+        if (request := current(module)) is None:
             return
         if isinstance(scenario, str) and len(scenario) <= 200:
-            request.lane = module.lane(scenario)
+            request.scenario = module.scenario(scenario)
         elif scenario is not None:
             module.faults["unknown_scenario"] += 1
-        if value is not None and (worth := number_of(value, module)) is not None:
-            request.worth = worth
+        if value is not None and (number := amount(value, module.faults)) is not None:
+            request.value = number
 
     def knob(
         self,
@@ -123,6 +126,7 @@ class Agent:
         budget_ms: float | None = None,
         percentile: float | None = None,
         within: Knob[Any] | None = None,
+        is_failure: Callable[[Any], bool] | None = None,
     ) -> Knob[Tier]:
         """Declare a part of the work that requests can buy more or less of.
 
@@ -138,34 +142,57 @@ class Agent:
             budget_ms: Hold each group's mean latency in the block to this.
             percentile: Hold this percentile to the budget, in place of the mean.
             within: An earlier knob whose tier this one's may not exceed. The two are chosen jointly.
+            is_failure: Says whether an exception from the block counts against its tier. By
+                default all do, except those that stand for a client's error, such as a 404.
         """
         _check_name(name)
         module = self._module
-        if any(ledger.name == name for ledger in module.ledgers):
+        if any(knob.name == name for knob in module.knobs):
             raise InputError(f"knob {name!r} exists already; declare each knob once, at start-up")
-        if len(module.ledgers) >= MAX_KNOBS:
+        if len(module.knobs) >= MAX_KNOBS:
             raise InputError(f"knob {name!r} is past the limit of {MAX_KNOBS} knobs in one agent")
-        return Knob(module, name, tiers, gains, default, curves, costs, remote, budget_ms, percentile, within)
+        return Knob(
+            module, name, tiers, gains, default=default, curves=curves, costs=costs, remote=remote,
+            budget_ms=budget_ms, percentile=percentile, within=within, is_failure=is_failure, log=self._log,
+        )  # fmt: skip
 
     def asgi(self, app: App) -> App:
-        """Wrap an ASGI application, outermost, so that the agent sees its queue and can turn requests away."""
-        return Asgi(app, self._door)
+        """ASGI middleware, so that the agent sees the queue and can turn requests away.
+
+        Use it as `app.add_middleware(agent.asgi)`, or as `app = agent.asgi(app)`.
+        """
+        return cast(App, protect(app, self._module, self._options))
 
     def wsgi(self, app: WSGIApplication) -> WSGIApplication:
         """Wrap a WSGI application, as `asgi` does."""
-        return Wsgi(app, self._door)
+        return WsgiMiddleware(app, self._module, self._options)
 
-    def job(
-        self, headers: Mapping[Any, Any] | None = None, *, waited_ms: float = 0.0
-    ) -> AbstractContextManager[None, Any]:
-        """Treat the `with` block as one request: a message that spent `waited_ms` in a queue. None is shed."""
-        return job(self._door, headers or {}, waited_ms)
+    def django(self) -> Callable[[Any], Any]:
+        """A Django middleware, for WSGI and ASGI alike. Give it a name in a module, and list that in MIDDLEWARE."""
+        from tidewise.agent.adapters import django
+
+        return django.middleware(self._module, self._options)
+
+    @contextmanager
+    def job(self, headers: Mapping[Any, Any] | None = None, *, waited_ms: float = 0.0) -> Iterator[None]:
+        """Treat the `with` block as one request: a message that spent `waited_ms` in a queue.
+
+        None is shed, since the worker would take a message that was never handled for one that was.
+        """
+        try:
+            told, waited_ms = wire.read(wire.select((headers or {}).items())), float(waited_ms)
+        except Exception:
+            told, waited_ms = wire.NOTHING, 0.0
+            self._module.fault()
+        with Request(self._module, told, waited_ms if 0 < waited_ms < 1e12 else 0.0, sheddable=False) as request:
+            yield
+            request.answer()
 
     def grpc_server(self, *, aio: bool = False) -> Any:
         """An interceptor for `grpc.server`, or with `aio` for `grpc.aio.server`."""
-        from tidewise.agent import rpc
+        from tidewise.agent.adapters import grpc
 
-        return (rpc.AioServer if aio else rpc.Server)(self._door)
+        return (grpc.AioServerInterceptor if aio else grpc.ServerInterceptor)(self._module, self._options)
 
     def call(self, module: str) -> Call:
         """Time a call to another module, and give the headers that carry the deadline, value and scenario to it."""
@@ -173,17 +200,17 @@ class Agent:
 
     def httpx(self, module: str, transport: Any = None) -> Any:
         """A transport for an httpx client that calls `module`. It wraps `transport`, or a default one."""
-        from tidewise.agent.http_client import Transport
+        from tidewise.agent.adapters.httpx import Transport
 
         _check_name(module)
         return Transport(self._module, module, transport)
 
     def grpc_client(self, module: str, *, aio: bool = False) -> Any:
         """An interceptor for a channel to `module`: for `grpc.intercept_channel`, or with `aio` for `grpc.aio`."""
-        from tidewise.agent import rpc
+        from tidewise.agent.adapters import grpc
 
         _check_name(module)
-        return (rpc.AioClient if aio else rpc.Client)(self._module, module)
+        return (grpc.AioClientInterceptor if aio else grpc.ClientInterceptor)(self._module, module)
 
 
 def _shares(module: str, scenarios: Mapping[str, Mapping[str, float]]) -> dict[str, Share]:

@@ -3,7 +3,7 @@
 import math
 import os
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from itertools import pairwise
 from numbers import Real
@@ -12,11 +12,13 @@ from typing import Any, Generic, SupportsFloat
 
 from tidewise._errors import InputError
 from tidewise.agent.choice import Choice, Tier
-from tidewise.agent.coupling import Coupling
-from tidewise.agent.ledger import Ledger
+from tidewise.agent.knob_state import KnobState
+from tidewise.agent.measure.knob import KnobMeter
 from tidewise.agent.module import Module
-from tidewise.agent.valuer import Valuer
+from tidewise.agent.reporting.decisions import DecisionLog
+from tidewise.agent.values import Values
 from tidewise.contracts.curves import Curves, label, tier_key
+from tidewise.control import failures
 from tidewise.control.budget import Budget
 
 MAX_TIERS = 256
@@ -32,14 +34,17 @@ class Knob(Generic[Tier]):
         module: Module,
         name: str,
         tiers: Iterable[Tier],
-        gains: Iterable[float] | None,
-        default: Tier,
-        curves: str | os.PathLike[str] | None,
-        costs: Iterable[float] | None,
-        remote: bool,
-        budget_ms: float | None,
-        percentile: float | None,
-        within: "Knob[Any] | None",
+        gains: Iterable[float] | None = None,
+        *,
+        default: Tier = TOP,
+        curves: str | os.PathLike[str] | None = None,
+        costs: Iterable[float] | None = None,
+        remote: bool = False,
+        budget_ms: float | None = None,
+        percentile: float | None = None,
+        within: "Knob[Any] | None" = None,
+        is_failure: Callable[[Any], bool] | None = None,
+        log: DecisionLog | None = None,
     ) -> None:
         self.name = name
         self.tiers = tuple(tiers)
@@ -60,18 +65,20 @@ class Knob(Generic[Tier]):
         if stated_ms and list(stated_ms) != sorted(stated_ms):
             raise self._error(f"costs is {list(stated_ms)}, which falls; list the tiers cheapest first")
 
+        if is_failure is not None and not callable(is_failure):
+            raise self._error(f"is_failure is {is_failure!r}; expected a function from an exception to True or False")
+
         shape = _cost_shape(self.tiers)
-        prior_ms = tuple(PRIOR_TOP * module.target_ms * each / shape[-1] for each in shape)
-        self._module = module
-        self._ledger = Ledger(name, labels, default_place, prior_ms, stated_ms, remote)
-        self._valuer = Valuer(module, self._ledger, shares)
-        self._coupling: Coupling | None = None
+        meter = KnobMeter(tuple(PRIOR_TOP * module.target_ms * each / shape[-1] for each in shape), stated_ms, remote)
+        values = Values(shares, module.faults)
+        self._module, self._log = module, log
+        self._state = KnobState(name, labels, default_place, values, meter, is_failure or failures.is_failure)
         if curves is not None:
             refit(self, Path(curves))
         self._set_budget(budget_ms, percentile)
         if within is not None:
             self._follow(within)
-        module.ledgers += (self._ledger,)
+        module.add_knob(self._state)
 
     def choose(
         self,
@@ -89,7 +96,12 @@ class Knob(Generic[Tier]):
         is a number that the block's cost grows with. What each group and size costs is learned. `id`
         names the request in the decision log.
         """
-        return Choice(self, (value, values, group, size, id))
+        choice: Choice[Tier] = Choice()  # an `__init__` would double what making one takes
+        choice.module, choice.knob = self._module, self._state
+        choice.tiers, choice.log = self.tiers, self._log
+        choice.value, choice.values, choice.group = value, values, group
+        choice.given_size, choice.id = size, id
+        return choice
 
     def _set_budget(self, budget_ms: float | None, percentile: float | None) -> None:
         if budget_ms is not None and not (is_number(budget_ms) and 0 < budget_ms < math.inf):
@@ -97,7 +109,7 @@ class Knob(Generic[Tier]):
         if percentile is not None and not (budget_ms and is_number(percentile) and 1 <= percentile < 100):
             raise self._error(f"percentile is {percentile!r}; expected a number from 1 to under 100, with budget_ms")
         if budget_ms:
-            self._ledger.budget = self._ledger.declared_budget = Budget(budget_ms, percentile, self._ledger.prior_ms)
+            self._state.budget = self._state.declared_budget = Budget(budget_ms, percentile, self._state.meter.prior_ms)
 
     def _follow(self, leader: "Knob[Any]") -> None:
         if not isinstance(leader, Knob) or leader._module is not self._module:
@@ -108,9 +120,8 @@ class Knob(Generic[Tier]):
         counts = [bisect_right(ours, tier) for tier in leader.tiers]
         if not all(counts):
             raise self._error(f"no tier is within {min(leader.tiers)}, the lowest of {leader.name!r}; add one")
-        leader._coupling = leader._coupling or Coupling(leader._ledger, leader._valuer)
-        self._coupling = Coupling(self._ledger, self._valuer)
-        self._coupling.follow(leader._coupling, counts)
+        self._state.leader, self._state.within = leader._state, counts
+        leader._state.followers += (self._state,)
 
     def _per_tier(self, field: str, given: Iterable[float]) -> tuple[float, ...]:
         try:
@@ -127,11 +138,11 @@ class Knob(Generic[Tier]):
 
 def refit(knob: Knob[Any], file: Path) -> None:
     """Value the knob's tiers by the curves in `file` from now on. Requests may be under way."""
-    curves, labels = Curves.load(file), knob._ledger.labels
+    curves, labels = Curves.load(file), knob._state.labels
     places = {tier_key(each): place for place, each in enumerate(curves.tiers)}
     if missing := [each for each in labels if tier_key(each) not in places]:
         raise knob._error(f"{file} has no tier {missing[0]}; it has {', '.join(curves.tiers)}")
-    knob._valuer.use(curves, [places[tier_key(each)] for each in labels])
+    knob._state.values.use(curves, [places[tier_key(each)] for each in labels])
 
 
 def is_number(given: object) -> bool:
@@ -145,7 +156,9 @@ def _label(tier: object, place: int) -> str:
 
 
 def _cost_shape(tiers: Sequence[object]) -> list[float]:
-    """A first guess: tiers that are rising numbers cost in proportion, and others double."""
+    """A first guess: tiers that are rising numbers cost in proportion, and others double. 0 or None skips the work."""
+    if len(tiers) > 1 and (tiers[0] is None or (isinstance(tiers[0], Real) and tiers[0] == 0)):
+        return [0.0, *(each or 1e-9 for each in _cost_shape(tiers[1:]))]
     numbers = [float(tier) for tier in tiers if isinstance(tier, Real)]
     if len(numbers) == len(tiers) and all(
         0 < low < high < math.inf for low, high in pairwise([*numbers, 2 * numbers[-1]])

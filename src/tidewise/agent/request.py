@@ -1,65 +1,209 @@
-"""One request's passage through the application, shared by its adapter, its knobs and its calls."""
+"""The one request lifecycle, which every adapter goes through:
 
-from __future__ import annotations
+    with Request(module, told, queued_ms) as request:     # it arrives
+        reply = request.guard(handler, shed_reply)        # it is served, or shed
+        request.answer(failed=...)                        # its reply begins, and it is counted
 
+A request that leaves the block unanswered has raised or been cancelled, and counts as failed.
+"""
+
+import asyncio
 import math
-from typing import TYPE_CHECKING
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import NoReturn, Self, TypeVar
 
-if TYPE_CHECKING:
-    from tidewise.agent.itinerary import Span, Stage
-    from tidewise.agent.lane import Lane
+from tidewise.agent.knob_state import KnobState
+from tidewise.agent.measure.knob import Block
+from tidewise.agent.measure.stopwatch import TaskTime
+from tidewise.agent.module import Module
+from tidewise.agent.reporting import tracing
+from tidewise.contracts.headers import NOTHING, Incoming
+from tidewise.control.decision import ShedReason, admit
+from tidewise.control.plan import MAX_SPANS, Remainder, Span, Stage
+
+IDLE_MS = 2.0  # a request that comes this long after the last one left did not wait for a worker
+
+Reply = TypeVar("Reply")
 
 
 class Shed(BaseException):
-    """Unwinds a request that is being turned away, from its first `choose` to the adapter.
+    """Unwinds a request that is being turned away, from its first `choose` to the nearest guard.
 
     A request's value is not known any earlier. Like cancellation this is no error, so it passes
-    `except Exception` and error reporters by. It is raised only where an adapter is there to catch it.
+    `except Exception` by. It is raised only where an adapter is there to catch it.
     """
 
 
 class Request:
-    __slots__ = (
-        "answered", "baggage", "believed", "chosen", "exclusive", "failed", "held_ms", "id", "lane", "last_ms",
-        "limit_ms", "logged", "offered", "open", "outside_ms", "price", "queued_ms", "resumed_ms", "served", "shed",
-        "sheddable", "spans", "spent_ms", "started_ms", "tiers", "upstream_ms", "visits", "wants_offer", "worth",
-    )  # fmt: skip
+    refusal: ShedReason | None = None
+    """Why to turn it away, where that was plain on arrival."""
+    shed: ShedReason | None = None
+    unwinding = False  # it has been shed, and no guard has replied for it yet
+    chosen = answered = False
+    trusted = False  # its deadline comes from a trusted caller, and from none before that
+    value: float | None = None
+    price = 0.0  # fixed at the first choice, for all of its knobs
+    offered = served = 0.0  # the value of its best tiers, and of those that it got
+    upstream_ms = 0.0  # what it says it had waited before the queue here
+    spent_ms = outside_ms = 0.0  # the cost of its blocks with its waits on other services, and those waits alone
+    last_ms: float | None = None  # when its last block or call ended
+    log_weight: float | None = None  # in the decision log, once drawn; 0 if left out
 
-    def __init__(self, lane: Lane, started_ms: float, queued_ms: float, exclusive: bool) -> None:
-        self.lane = lane
-        self.started_ms = started_ms
-        self.queued_ms = queued_ms  # in the socket and the event loop, before `started_ms`
-        self.exclusive = exclusive  # the worker serves nothing else until this request is done
-        self.limit_ms = math.inf  # the time that its caller allows
-        self.upstream_ms = 0.0  # what it says it had waited before that queue
-        self.baggage: tuple[str, ...] = ()  # others' members, to be passed on
-        self.id: object = None
-        self.logged: float | None = None  # its weight in the decision log, once drawn; 0 if left out
-        self.price = 0.0  # fixed at the first choice, for all of its knobs
-        self.worth: float | None = None
-        self.offered = self.served = 0.0  # the value of its best tiers, and of those that it got
-        self.sheddable = True
-        self.believed = False  # its deadline comes from a trusted caller, and from none before that
-        self.chosen = self.shed = self.answered = self.failed = self.wants_offer = False
-        self.spent_ms = 0.0  # the cost of its blocks so far, and its waits on other services
-        self.outside_ms = 0.0  # those waits alone
-        self.open: dict[object, float] = {}  # its own share of the work under way
-        self.tiers: dict[object, int] = {}  # the latest of each knob that others stay within
+    def __init__(
+        self,
+        module: Module,
+        told: Incoming = NOTHING,
+        queued_ms: float = 0.0,
+        *,
+        exclusive: bool = False,
+        sheddable: bool = True,
+    ) -> None:
+        """`queued_ms` has passed in the socket and the server. An `exclusive` request has its worker to itself."""
+        self.module, self.told, self.queued_ms, self.sheddable = module, told, queued_ms, sheddable
+        self.scenario, self.started_ms, self.task_time = module.common, module.clock_ms(), TaskTime(exclusive)
+        self.id: object = told.id
+        self.open: dict[Block, float] = {}  # its own share of the work under way
+        self.tiers: dict[KnobState, int] = {}  # the latest of each knob that others stay within
         self.visits: dict[Stage, int] = {}
         self.spans: list[Span] = []
-        self.last_ms: float | None = None  # when its last block or call ended
-        self.held_ms = 0.0  # how long its task has held the event loop, up to `resumed_ms`
-        self.resumed_ms: float | None = None  # set while its task runs
+        try:
+            if told is not NOTHING:
+                self._read_headers()
+            self._arrive()
+        except Exception:
+            module.fault()
+
+    def _read_headers(self) -> None:
+        """Unless callers are trusted, what they say bears on their own request alone."""
+        module, told = self.module, self.told
+        if told.malformed:
+            module.faults["bad_header"] += told.malformed
+        if told.stamp_ms is not None:
+            calm = not module.load.behind and self.started_ms - module.counts.vacated_ms > IDLE_MS
+            self.upstream_ms = module.load.skew.wait_ms(1000 * time.time() - told.stamp_ms - self.queued_ms, calm)
+        if module.trusting:
+            self.value, self.scenario = told.value, module.scenario(told.scenario or "")
+            if module.load.skew.known:
+                self.queued_ms, self.upstream_ms = self.queued_ms + self.upstream_ms, 0.0
+
+    def _arrive(self) -> None:
+        module = self.module
+        if module.trusting and not self.told.untrusted:
+            self.trusted = True
+            self.scenario.limits_ms.append(self.told.limit_ms)
+        module.load.queued_ms += self.queued_ms
+        module.load.arrivals += 1
+        if self.started_ms >= module.next_step_ms:
+            module.step(self.started_ms)
+        if module.regulator.shedding and self.sheddable and not module.shadow:
+            turn = module.regulator.take_turn() if module.relays else math.inf  # no choice will tell its worth
+            longest_ms = max(scenario.deadline_ms for scenario in module.scenarios.values())
+            self.refusal = admit(turn, 1.0, longest_ms - self.queued_ms, self.queued_ms, 0.0)
+
+    def __enter__(self) -> Self:
+        self.module.counts.in_flight.add(self)
+        self._token = self.module.request.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.answer(failed=True)
+        self.module.counts.in_flight.discard(self)
+        self.module.counts.vacated_ms = self.module.clock_ms()
+        try:  # noqa: SIM105
+            self.module.request.reset(self._token)
+        except ValueError:  # a task that was dropped is closed in another context
+            pass
 
     @property
     def deadline_ms(self) -> float:
         """The latency that it may have, from its arrival here."""
-        deadline_ms = self.lane.deadline_ms - self.upstream_ms
-        return deadline_ms if deadline_ms < self.limit_ms else self.limit_ms
+        deadline_ms, limit_ms = self.scenario.deadline_ms - self.upstream_ms, self.told.limit_ms
+        return deadline_ms if deadline_ms < limit_ms else limit_ms
 
     def left_ms(self, now_ms: float) -> float:
         return self.deadline_ms - self.queued_ms - (now_ms - self.started_ms)
 
-    def holding_ms(self, now_ms: float) -> float | None:
-        """How long its task has held the loop; None when another task asks."""
-        return None if self.resumed_ms is None else self.held_ms + now_ms - self.resumed_ms
+    def note_span(self, began_ms: float, now_ms: float, own_ms: float, stage: Stage, remainder: Remainder) -> None:
+        """A block or a call has ended. Of its time, `own_ms` was no wait for this process's CPU."""
+        self.last_ms = now_ms
+        self.spent_ms += own_ms
+        if stage.remote:
+            self.outside_ms += own_ms
+        if len(self.spans) < MAX_SPANS:
+            self.spans.append((began_ms, now_ms, stage, remainder))
+
+    def turn_away(self, reason: ShedReason) -> NoReturn:
+        tracing.hide_from_sentry(Shed)
+        self.shed, self.unwinding = reason, True
+        raise Shed
+
+    def guard(self, handler: Callable[[], Reply], shed_reply: Callable[[], Reply], refuse: bool = True) -> Reply:
+        """The handler's reply, or `shed_reply` if the request is shed, even where the handler caught the unwinding.
+
+        Without `refuse`, a refusal that was plain on arrival is left to a guard further in.
+        """
+        try:
+            if refuse and self.refusal:
+                self.turn_away(self.refusal)
+            reply = handler()
+            if not self.unwinding:
+                return reply
+        except BaseException as error:
+            if not self._absorbs(error):
+                raise
+        self.unwinding = False
+        return shed_reply()
+
+    async def guard_async(
+        self, handler: Callable[[], Awaitable[Reply]], shed_reply: Callable[[], Awaitable[Reply]], refuse: bool = True
+    ) -> Reply:
+        try:
+            if refuse and self.refusal:
+                self.turn_away(self.refusal)
+            reply = await handler()
+            if not self.unwinding:
+                return reply
+        except BaseException as error:
+            if not self._absorbs(error):
+                raise
+        self.unwinding = False
+        return await shed_reply()
+
+    def _absorbs(self, error: BaseException) -> bool:
+        """Task groups and middleware may wrap `Shed` or replace it, so this goes by the request's state."""
+        if not self.unwinding or isinstance(error, asyncio.CancelledError | KeyboardInterrupt | SystemExit):
+            return False
+        # What the unwinding left suspended, such as FastAPI's dependencies with `yield`, is closed now.
+        traceback.clear_frames(error.__traceback__)
+        return True
+
+    def answer(self, failed: bool = False) -> str | None:
+        """The reply begins, and with it the deadline ends. Returns the offer header, if the caller is an agent."""
+        if self.answered:
+            return None
+        module, self.answered = self.module, True
+        try:
+            now_ms = module.clock_ms()
+            latency_ms = self.queued_ms + now_ms - self.started_ms
+            if self.shed:
+                self.scenario.count_shed(self.value)
+                module.counts.outcomes["shed"] += 1
+                module.counts.shed_reasons[self.shed] += 1
+            else:
+                outcome = self.scenario.count(now_ms, latency_ms, self.offered, self.served, self.spans, failed)
+                module.counts.add(outcome, latency_ms)
+            if self.last_ms is not None:
+                module.load.note_reply(now_ms - self.last_ms, self.outside_ms, module.pace_ms)
+            if self.told.from_agent and module.trusting:
+                return f"{latency_ms:.2f};{self.scenario.offer(now_ms, module.steps, module.pace_ms)}"
+        except Exception:
+            module.fault()
+        return None
+
+
+def current(module: Module) -> Request | None:
+    """The request being served, unless its reply has begun: a stream or a background task has no deadline."""
+    request: Request | None = module.request.get()
+    return None if request is None or request.answered else request

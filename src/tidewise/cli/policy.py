@@ -10,7 +10,7 @@ from tidewise.cli.controller import PORT
 from tidewise.cli.terminal import needing, notes, printable, say
 
 if TYPE_CHECKING:
-    from tidewise.controller.client import Client, Draft
+    from tidewise.controller.client import Draft, PolicyClient
 
 HOME = f"http://127.0.0.1:{PORT}"
 
@@ -113,13 +113,13 @@ def pin(
     say("Released" if release else "Everything is pinned to its safe tiers; undo that with --release")
 
 
-def _client(url: str) -> "Client":
+def _client(url: str) -> "PolicyClient":
     with needing("controller"):
-        from tidewise.controller.client import Client
-    return Client(url)
+        from tidewise.controller.client import PolicyClient
+    return PolicyClient(url)
 
 
-def _drafts(client: "Client", file: Path) -> list["Draft"]:
+def _drafts(client: "PolicyClient", file: Path) -> list["Draft"]:
     drafts = client.drafts(file)
     for draft in drafts:
         say(draft.title + ("" if draft.changes else " is unchanged"))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tidewise.cli.terminal import keep_inputs, notes, progress, show
+from tidewise.cli.terminal import keep_inputs, needing, notes, progress, show
 
 
 def simulate(
@@ -21,6 +21,9 @@ def simulate(
     topology = read_topology(file)
     traces = (scenario.traffic.trace for scenario in topology.scenarios.values())
     keep_inputs(report, file, *(file.parent / trace for trace in traces if trace))
+    if topology.controller:
+        with needing("controller"):
+            import tidewise.lab.simulation.controller  # noqa: F401
     world = World(topology, file.parent, seed)
     notes.print(f"Simulating {world.seconds:,.0f} s")
     with progress() as bar:

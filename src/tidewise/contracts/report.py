@@ -69,7 +69,7 @@ class KnobTally:
 
 @dataclass(slots=True)
 class ScenarioTally:
-    """As `control.chain.Tally`, with what the panel and the plan need besides."""
+    """As `control.chain.RequestSums`, with what the panel and the plan need besides."""
 
     requests: Amount = 0.0
     shed: Amount = 0.0
@@ -89,11 +89,11 @@ class ScenarioTally:
         _add_counts(self.latencies, other.latencies, weight)
         self.frontier = other.frontier or self.frontier
 
-    def sums(self) -> chain.Tally:
-        return chain.Tally(**{name: getattr(self, name) for name in _SUMS})
+    def sums(self) -> chain.RequestSums:
+        return chain.RequestSums(**{name: getattr(self, name) for name in _SUMS})
 
 
-_SUMS = [each.name for each in fields(chain.Tally)]
+_SUMS = [each.name for each in fields(chain.RequestSums)]
 
 
 @dataclass(slots=True)

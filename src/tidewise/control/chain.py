@@ -48,7 +48,7 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class Tally:
+class RequestSums:
     """Sums over one scenario's requests in one module. Those that were shed count only in `shed` and `offered`."""
 
     requests: float = 0
@@ -61,8 +61,8 @@ class Tally:
     offered: float = 0.0  # the value of their best tiers
     served: float = 0.0  # and of the tiers that they got
 
-    def add(self, other: "Tally", sign: int = 1) -> None:
-        for each in fields(Tally):
+    def add(self, other: "RequestSums", sign: int = 1) -> None:
+        for each in fields(RequestSums):
             setattr(self, each.name, getattr(self, each.name) + sign * getattr(other, each.name))
 
     def reading(self, utilisation: float, frontier: Frontier) -> Reading:

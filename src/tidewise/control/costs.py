@@ -22,7 +22,7 @@ class Costs:
     """A tier's cost is its own level times a scale that all tiers share, so idle tiers stay current too."""
 
     def __init__(self, prior_ms: Sequence[float]) -> None:
-        """`prior_ms` rises; its shape stands in for tiers that have not been measured."""
+        """`prior_ms` rises, from 0 if the lowest tier skips the work. Its shape stands in for unmeasured tiers."""
         self._prior_ms = prior_ms
         self._levels: dict[int, float] = {}
         self._scale = 1.0
@@ -37,13 +37,14 @@ class Costs:
         """Set by whoever has other reason to suspect a slowdown."""
         self.parted = False
         """Upper tiers have slowed and lower ones have not, so the lower will not show when that is over."""
-        self.ms = tuple(prior_ms)
+        self.ms = tuple(max(each, LEAST_MS) for each in prior_ms)
         """The estimates as of the last `publish`, strictly rising."""
 
     def observe(self, tier: int, cost_ms: float) -> None:
         """Learn from a block whose own cost was measured."""
         level = max(cost_ms, LEAST_MS) / self._scale
-        if self.samples[tier] < WARM_UP and (self.uneasy or self.alarm > 1) and self.surprising(tier, cost_ms):
+        guessed = self.samples[tier] < WARM_UP and self._prior_ms[tier] > 0
+        if guessed and (self.uneasy or self.alarm > 1) and self.surprising(tier, cost_ms):
             # More likely a sign of the same slowdown than this tier's true level.
             self.samples[tier], self._levels[tier] = WARM_UP, self.ms[tier] / self._scale
         count = self.samples[tier] = self.samples[tier] + 1
@@ -95,12 +96,13 @@ class Costs:
 
         `changeable` says that one tier can slow or mend by itself, as with an outside service.
         """
-        steep = self.ms[tier] / self.ms[tier - 1] > STEEP * self._prior_ms[tier] / self._prior_ms[tier - 1]
+        steep = self.ms[tier] * self._prior_ms[tier - 1] > STEEP * self._prior_ms[tier] * self.ms[tier - 1]
         unproven = (steep and (changeable or self.samples[tier] <= WARM_UP)) or not any(self.samples[tier:])
         return unproven or self.parted or self.trivial(tier - 1)
 
     def trivial(self, tier: int) -> bool:
-        return self.ms[tier] < TRIVIAL * self.ms[-1] * min(1.0, 32 * self._prior_ms[tier] / self._prior_ms[-1])
+        share = 32 * self._prior_ms[tier] / self._prior_ms[-1]
+        return self.ms[tier] < TRIVIAL * self.ms[-1] * (share if 0 < share < 1 else 1.0)
 
     def slow_down(self, factor: float, seen: set[int]) -> None:
         """The tiers `seen` have slowed, so all are taken to have."""
@@ -147,20 +149,26 @@ class Costs:
                 self._suspected.discard(each)
 
     def publish(self) -> None:
-        measured = sorted(self._levels.items())
+        self.ms = self.estimate()
+        # A tier that skips the work shows nothing of what the others cost.
+        self.known = self.known or bool(self._shared) or any(self._prior_ms[tier] for tier in tuple(self._levels))
+
+    def estimate(self) -> tuple[float, ...]:
+        """What `publish` would set `ms` to. It changes nothing, so any thread may ask."""
+        measured = sorted(self._levels.copy().items())
         if not measured and not self._shared:
-            return
+            return self.ms
         published, least = [], LEAST_MS
         for tier, prior in enumerate(self._prior_ms):
             level = self._levels.get(tier) or self._between(measured, prior)
             least = max(level * self._scale, least * RISE)
             published.append(least)
-        self.ms, self.known = tuple(published), True
+        return tuple(published)
 
     def _between(self, measured: list[tuple[int, float]], prior: float) -> float:
-        if not measured:
-            return prior
         priors = [self._prior_ms[tier] for tier, _ in measured]
+        if not prior or not any(priors):
+            return prior
         if prior > priors[-1]:
             return measured[-1][1] * prior / priors[-1]
         above = bisect_left(priors, prior)

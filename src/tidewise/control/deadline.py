@@ -3,6 +3,8 @@
 MARGIN = 0.05  # in targets: for writing the reply and for the client to read it
 CAUTION = 0.25  # each ms of backlog costs this much more, for the requests still unseen in the socket
 FAIR_SHARES = 4.0  # of the time left, a request may take this many equal shares with those waiting behind it
+CROWDING = 1.3  # work under way shares the CPU with requests that come later, and ends that much later
+MOST_STRETCH = 4.0  # blocks that share a core slow each other down, though a pool of threads bounds that
 HANDLING_MS = 0.2  # about the least that a Python server spends on a request outside its knobs
 
 

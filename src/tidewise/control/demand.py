@@ -4,28 +4,17 @@ The feedback laws steer spending, which is a pure ratio. This is the one place w
 price, which is why no law needs to know the unit of value.
 """
 
-import math
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import pairwise
 from operator import neg
 
 import numpy as np
 
-Curve = Sequence[float]
+from tidewise.control.decision import Curve
+
 Bid = tuple[float, Curve, float, Curve]
 """(worth, gains, size, costs): a tier earns `worth * gains[tier]` and costs `size * costs[tier]`."""
-
-
-def best_tier(worth: float, gains: Curve, price: float, costs: Curve, count: int) -> int:
-    """Of the first `count` tiers, the one with the highest `value - price * cost`; the dearer on a tie."""
-    if not price and gains[count - 1] == max(gains):
-        return count - 1
-    best, most = 0, -math.inf
-    for tier in range(count):
-        if (surplus := worth * gains[tier] - price * costs[tier]) >= most:
-            best, most = tier, surplus
-    return best
 
 
 def steps(gains: Curve, costs: Curve) -> list[tuple[float, float]]:

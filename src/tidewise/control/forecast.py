@@ -16,9 +16,9 @@ class Peak(NamedTuple):
 
 
 class Forecast:
-    """Times are seconds on any clock whose days are 86,400 long."""
-
-    def __init__(self) -> None:
+    def __init__(self, day_s: float = DAY_S) -> None:
+        """A trace that is played faster has shorter days."""
+        self._day_s = day_s
         self._rates: dict[int, float] = {}
         self._slot, self._total, self._count = 0, 0.0, 0
 
@@ -26,7 +26,7 @@ class Forecast:
         """Announced peaks are taken out, so that tomorrow is not expected to repeat them."""
         if not math.isfinite(rate):
             return
-        slot = int(time_s * SLOTS // DAY_S)
+        slot = int(time_s * SLOTS // self._day_s)
         if slot != self._slot and self._count:
             mean = self._total / self._count
             usual = self._rates.get(self._slot % SLOTS, mean)
@@ -43,7 +43,7 @@ class Forecast:
         return daily * _factor(peaks, now_s, now_s + ahead_s) / _factor(peaks, measured_s, measured_s)
 
     def _usual(self, time_s: float) -> float | None:
-        slot, part = divmod(time_s * SLOTS / DAY_S - 0.5, 1)
+        slot, part = divmod(time_s * SLOTS / self._day_s - 0.5, 1)
         before, after = (self._rates.get(int(each) % SLOTS) for each in (slot, slot + 1))
         return None if before is None or after is None else before + (after - before) * part
 

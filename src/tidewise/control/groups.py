@@ -9,6 +9,7 @@ from tidewise.control.costs import OUTLIER, WARM_UP, Costs
 MAX_GROUPS = 256
 IDLE = 16 * MAX_GROUPS  # choices without a sight of a group, before a new one may take its place
 GROUP_WEIGHT, TYPICAL_WEIGHT = 0.1, 0.02
+LEAST_RATIO, MOST_TYPICAL = 1e-3, 16.0  # how far one sample may pull a group down, and the typical factor up
 BANDS = 2  # to each doubling of size
 NEAR = (-1, 1, -2, 2, -3, 3)  # a new band starts from a neighbour's factor
 
@@ -71,10 +72,12 @@ class Groups:
             return
         group.samples += 1
         if costs.known:
-            ratio = max(cost_ms / factor / costs.ms[tier], 1e-3)
+            ratio = max(cost_ms / factor / costs.ms[tier], LEAST_RATIO)
             if group.samples <= WARM_UP:  # the surprise is the group's, and says nothing of the tier
                 group.factor = factor = factor * ratio ** (1 / group.samples)
             else:
                 group.factor *= math.exp((min(ratio, OUTLIER) - 1) * GROUP_WEIGHT)
+            if ratio == LEAST_RATIO:  # a wild size, or a block that did nothing
+                return
         costs.observe(tier, cost_ms / factor)
-        self.typical += (group.factor - self.typical) * TYPICAL_WEIGHT
+        self.typical += (min(group.factor, MOST_TYPICAL * self.typical) - self.typical) * TYPICAL_WEIGHT

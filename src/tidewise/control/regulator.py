@@ -39,7 +39,7 @@ class Regulator:
         self._admission = Throttle(target_ms)
         self._overload = Overload(target_ms)
         self._stepped_ms: float | None = None
-        self._standing_ms = 0.0
+        self._standing_ms = self._turn = 0.0
         self.shares = Shares([])
         self.ceiling = 1.0
         """A limit on the share of full spending, set from outside."""
@@ -52,6 +52,11 @@ class Regulator:
     @property
     def admitted(self) -> float:
         return self._admission.share if self.shedding else 1.0
+
+    def take_turn(self) -> float:
+        """For requests whose value is never known: it is 1 or more for the share that is admitted, evenly spread."""
+        self._turn = self._turn % 1 + self.admitted
+        return self._turn
 
     def retarget(self, target_ms: float, whole_ms: float) -> None:
         """`target_ms` may be one module's part of `whole_ms`. The others can make up for an overrun, so that

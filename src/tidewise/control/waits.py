@@ -1,5 +1,7 @@
 """Telling queueing from waiting on I/O, for time that a request spends inside the application."""
 
+import math
+
 RISE = 0.3  # how fast the baseline follows while the CPU is free
 FALL = 0.1  # how fast it follows a shorter wait while the CPU is busy
 
@@ -16,8 +18,9 @@ class Waits:
         self._excess_ms = 0.0
         self.baseline_ms = 0.0
 
-    def add(self, wait_ms: float) -> None:
-        self._total_ms += wait_ms
+    def add(self, wait_ms: float, longest_ms: float = math.inf) -> None:
+        if wait_ms > 0.0:
+            self._total_ms += wait_ms if wait_ms < longest_ms else longest_ms
         self._count += 1
 
     def backlog_ms(self, busy: bool, in_use: bool) -> float:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import httpx
 
 from tidewise._errors import InputError
-from tidewise.agent.environment import controller_urls, token
+from tidewise.agent.reporting.client import controller_urls, token
 from tidewise.contracts.policy import PATHS, Kind
 from tidewise.controller.policy_file import read_policies, to_toml
 
@@ -34,7 +34,7 @@ class Draft(NamedTuple):
         return any(each["field"] == "floor" and (each["after"] or 0) > (each["before"] or 0) for each in self.diff)
 
 
-class Client:
+class PolicyClient:
     def __init__(self, urls: str) -> None:
         self._urls = [url.geturl().rstrip("/") for url in controller_urls(urls)]
         if not (secret := token()):

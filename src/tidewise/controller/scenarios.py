@@ -21,7 +21,7 @@ LAG_S = 0.75  # the mean age of what a reading covers
 
 
 @dataclass
-class Course:
+class ScenarioControl:
     """One scenario's state between ticks."""
 
     policy: ScenarioPolicy | None = None
@@ -32,7 +32,7 @@ class Course:
 class Scenarios:
     def __init__(self, policies: Policies, modules: Mapping[str, Module], history: History) -> None:
         self._policies, self._modules, self._history = policies, modules, history
-        self._courses: dict[str, Course] = {}
+        self._controls: dict[str, ScenarioControl] = {}
         self._stepped_s = 0.0
         self.budgets: dict[str, dict[str, Budgets]] = {}
         """By module, then by scenario."""
@@ -40,33 +40,37 @@ class Scenarios:
     async def load(self, now_s: float) -> None:
         """Yesterday's traffic gives the daily pattern back."""
         for name, policy in self._policies.live("scenario").items():
-            course, peaks = self._courses.setdefault(name, Course()), policy.announced
+            control, peaks = self._controls.setdefault(name, ScenarioControl()), policy.announced
             _, points = await self._history.read(f"scenario {name}", now_s - DAY_S - 3600, now_s, now_s)
             for point in map(json.loads, points):
-                course.forecast.observe(point["time"], point["rate"], peaks)
+                control.forecast.observe(point["time"], point["rate"], peaks)
+
+    def expect(self, name: str, forecast: Forecast) -> None:
+        """Start a scenario from a daily pattern that was learned elsewhere, as a simulation does from its trace."""
+        self._controls[name] = ScenarioControl(forecast=forecast)
 
     def step(self, now_s: float) -> None:
         elapsed_s = abs(now_s - self._stepped_s)
         if elapsed_s < STEP_S:
             return
         self._stepped_s, self.budgets, live = now_s, {}, self._policies.live("scenario")
-        self._courses = {name: self._courses.get(name) or Course() for name in live}
-        for name, course in self._courses.items():
+        self._controls = {name: self._controls.get(name) or ScenarioControl() for name in live}
+        for name, control in self._controls.items():
             policy = live[name].model_copy(update={"target_ms": live[name].at(now_s).target_ms})
-            if policy != course.policy:
-                course.policy, course.chain = policy, policy.chain() if policy.calls else None
+            if policy != control.policy:
+                control.policy, control.chain = policy, policy.chain() if policy.calls else None
             parts = self._parts(name, policy, 2)
-            entry = _entry(course, parts)
-            if course.chain and entry.requests:
+            entry = _entry(control, parts)
+            if control.chain and entry.requests:
                 peaks = policy.announced
-                course.forecast.observe(now_s, entry.requests + entry.shed, peaks)
-                growth = course.forecast.growth(now_s - LAG_S, now_s, AHEAD_S, peaks)
+                control.forecast.observe(now_s, entry.requests + entry.shed, peaks)
+                growth = control.forecast.growth(now_s - LAG_S, now_s, AHEAD_S, peaks)
                 readings = {module: self._reading(module, part) for module, part in parts.items()}
-                course.chain.step(now_s, now_s - LAG_S, readings, growth)
-            for module in policy.modules if course.chain else ():
-                self.budgets.setdefault(module, {})[name] = _budgets(course)
+                control.chain.step(now_s, now_s - LAG_S, readings, growth)
+            for module in policy.modules if control.chain else ():
+                self.budgets.setdefault(module, {})[name] = _budgets(control)
             if entry.requests or entry.shed:
-                self._record(name, course, entry, parts, min(elapsed_s, 2.0), now_s)
+                self._record(name, control, entry, parts, min(elapsed_s, 2.0), now_s)
 
     def _parts(self, name: str, policy: ScenarioPolicy, ticks: int) -> dict[str, ScenarioTally]:
         """What each module did for the scenario, per second, over the last ticks."""
@@ -87,14 +91,14 @@ class Scenarios:
     def _record(
         self,
         name: str,
-        course: Course,
+        control: ScenarioControl,
         entry: ScenarioTally,
         parts: dict[str, ScenarioTally],
         for_s: float,
         now_s: float,
     ) -> None:
-        assert course.policy
-        budgets = _budgets(course)
+        assert control.policy
+        budgets = _budgets(control)
         modules = {
             module: {
                 "budget_ms": short(budgets.modules_ms.get(module)),
@@ -102,17 +106,17 @@ class Scenarios:
             }
             for module, part in list(parts.items())[:32]
         }
-        levels = {"target_ms": course.policy.target_ms, "deadline_ms": short(budgets.deadline_ms), "modules": modules}
+        levels = {"target_ms": control.policy.target_ms, "deadline_ms": short(budgets.deadline_ms), "modules": modules}
         late = min(entry.late, entry.requests - entry.failed)
         tally = Tally(1.0, entry.requests - entry.failed - late, late, entry.shed, entry.failed, entry.latency_ms)
         tally.latencies = entry.latencies
         self._history.record(f"scenario {name}", tally, levels, for_s, now_s)
 
     def view(self, name: str) -> dict[str, Any] | None:
-        course = self._courses.get(name)
-        if course is None or (policy := course.policy) is None:
+        control = self._controls.get(name)
+        if control is None or (policy := control.policy) is None:
             return None
-        parts, stages, budgets = self._parts(name, policy, RECENT_TICKS), policy.stages, _budgets(course)
+        parts, stages, budgets = self._parts(name, policy, RECENT_TICKS), policy.stages, _budgets(control)
         modules = [
             {
                 "name": module,
@@ -128,7 +132,7 @@ class Scenarios:
             "version": self._policies.head("scenario", name).version,
             "percentile": policy.percentile,
             **policy.model_dump(include={"target_ms", "weight", "floor"}, exclude_unset=True),
-            **_figures(_entry(course, parts), policy),
+            **_figures(_entry(control, parts), policy),
             "deadline_ms": short(budgets.deadline_ms),
             "modules": modules,
         }
@@ -150,16 +154,16 @@ def _callers_first(policy: ScenarioPolicy) -> list[str]:
     return list(order.static_order())
 
 
-def _entry(course: Course, parts: Mapping[str, ScenarioTally]) -> ScenarioTally:
+def _entry(control: ScenarioControl, parts: Mapping[str, ScenarioTally]) -> ScenarioTally:
     """With no graph, the module where its requests take longest stands for the whole."""
-    if course.chain:
-        return parts.get(course.chain.entry, ScenarioTally())
+    if control.chain:
+        return parts.get(control.chain.entry, ScenarioTally())
     return max(parts.values(), key=lambda part: part.latency_ms / (part.requests or 1), default=ScenarioTally())
 
 
-def _budgets(course: Course) -> Budgets:
-    assert course.policy
-    return course.chain.budgets if course.chain else Budgets(course.policy.target_ms, {})
+def _budgets(control: ScenarioControl) -> Budgets:
+    assert control.policy
+    return control.chain.budgets if control.chain else Budgets(control.policy.target_ms, {})
 
 
 def _figures(part: ScenarioTally, policy: ScenarioPolicy) -> dict[str, float | None]:

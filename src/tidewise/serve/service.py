@@ -9,8 +9,8 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tidewise._errors import InputError
+from tidewise.agent.adapters.asgi import App
 from tidewise.agent.agent import Agent
-from tidewise.agent.asgi import App
 from tidewise.agent.knob import Knob, refit
 from tidewise.contracts.bundle import Manifest, Tiers, curves_file
 from tidewise.contracts.duplicates import ItemGroups

@@ -1,177 +1,116 @@
-"""One simulated process: a single core and an event loop's queue, around the real agent on a simulated clock."""
+"""One simulated process: a single core and its queue, around the real agent on a simulated clock."""
 
-from __future__ import annotations
-
+import math
+import types
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import Context
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
 
-from tidewise._errors import InputError
-from tidewise.agent.call import Call
-from tidewise.agent.knob import TOP, Knob
 from tidewise.agent.module import Module
-from tidewise.agent.request import Request, Shed
-from tidewise.lab.simulation.topology import Fault, KnobSpec, Topology
-
-if TYPE_CHECKING:
-    from tidewise.lab.simulation.world import World
-
-REFUSAL = 0.5  # of a request's handling, for turning it away
-FAILING = 0.3  # of a block's time, before it fails
-
-
-class InjectedError(Exception):
-    pass
-
-
-@dataclass(slots=True)
-class Journey:
-    """One request from outside, through all the modules that it visits."""
-
-    scenario: str
-    worth: float
-    size: float
-    gains: float = 0.0
-    status: int = 200
+from tidewise.agent.reporting.reporter import Reporter
+from tidewise.agent.request import Request
+from tidewise.contracts.headers import NOTHING, Incoming
+from tidewise.lab.simulation.events import Events
 
 
 @dataclass(slots=True)
 class Visit:
-    journey: Journey
-    arrived_ms: float
-    limit_ms: float
-    reply: Callable[[float, str | None], None]  # when the reply leaves, and the offer that it carries
-    context: Context | None = None
-    steps: Generator[None, None, None] | None = None
+    """One request to one replica."""
+
+    handler: Callable[["Visit"], Awaitable[bool]]
+    """Does its work, through the replica's `work` and `wait`. Returns whether it succeeded."""
+    reply: Callable[["Visit"], None] = lambda _: None
+    told: Incoming = NOTHING
+    handling_ms: float = 0.0  # the server's CPU time before the handler, which a shed request costs too
+
+    arrived_ms: float = field(init=False)
+    replied_ms: float = field(init=False)
+    status: int = field(init=False)
+    offer: str | None = None
     awaited: int = 0
+    task: tuple[Context, Coroutine[Any, Any, None]] | None = None
 
 
 class Replica:
-    def __init__(self, world: World, topology: Topology, name: str) -> None:
-        self._world, self._spec = world, topology.modules[name]
-        shares = {each: scenario for each, scenario in topology.scenarios.items() if name in scenario.modules}
-        self._stages = {each: scenario.stages.get(name, ()) for each, scenario in shares.items()}
-        target_ms = max((scenario.target_ms for scenario in shares.values()), default=1.0)
-        self.module = Module(name, target_ms, self._spec.shed, scenarios=shares, trusting=True)
-        self.now_ms = self.busy_ms = 0.0
-        self.module.clock_ms, self.module.cpu_clock_ms = lambda: self.now_ms, lambda: self.busy_ms
-        self.faults: list[Fault] = []
+    def __init__(self, events: Events, module: Module, event_loop: bool = True, patience_ms: float = math.inf) -> None:
+        """Only with an `event_loop` does the agent see who is waiting. Clients give up after `patience_ms` of that."""
+        self.events, self.module, self._event_loop, self._patience_ms = events, module, event_loop, patience_ms
+        self.now_ms, self.cpu_ms = events.now_ms, 0.0
+        module.clock_ms, module.cpu_clock_ms = lambda: self.now_ms, lambda: self.cpu_ms
+        self.up = True
         self._arrived: deque[Visit] = deque()
-        self._resumed: deque[Visit] = deque()  # these are past the turnstile, and so go first
+        self._resumed: deque[Visit] = deque()  # these are past the admission queue, and so go first
         self._waking = False
-        self._knobs: dict[str, tuple[Knob[float], KnobSpec]] = {}
-        for knob_name, spec in self._spec.knobs.items():
-            limits = spec.budget_ms, spec.percentile, self._knobs[spec.within][0] if spec.within else None
-            try:
-                knob = Knob(self.module, knob_name, spec.tiers, spec.gains, TOP, None, None, spec.remote, *limits)
-            except InputError as error:
-                raise InputError(f"modules.{name}: {error}") from error
-            self._knobs[knob_name] = knob, spec
 
-    def take(self, now_ms: float, visit: Visit) -> None:
-        """A request arrives, or one of the things that it waits for comes back."""
-        if visit.steps:
-            visit.awaited -= 1
-            if visit.awaited:
-                return
-        (self._resumed if visit.steps else self._arrived).append(visit)
+    def work(self, cpu_ms: float, stolen: float = 0.0) -> None:
+        """`stolen` is the share of the core that a neighbour takes meanwhile."""
+        self.cpu_ms += cpu_ms
+        self.now_ms += cpu_ms / (1 - stolen)
+
+    def pause(self, ms: float = 0.0) -> None:
+        """Stop the whole process. With no `ms`, this only brings an idle one's clock up to date."""
+        self.now_ms = max(self.now_ms, self.events.now_ms) + ms
+
+    @staticmethod
+    @types.coroutine
+    def wait(visit: Visit, count: int = 1) -> Generator[None, None, None]:
+        """Leave the core to others, until `resume` has been called `count` times."""
+        visit.awaited = count
+        yield
+
+    def take(self, visit: Visit) -> None:
+        visit.arrived_ms = self.events.now_ms
+        self._arrived.append(visit)
         if not self._waking:
-            self._turn(now_ms, None)
+            self._turn()
 
-    def _turn(self, now_ms: float, _: None) -> None:
-        if now_ms >= self.now_ms:
-            self.now_ms = now_ms
+    def resume(self, visit: Visit) -> None:
+        visit.awaited -= 1
+        if not visit.awaited:
+            self._resumed.append(visit)
+            if not self._waking:
+                self._turn()
+
+    def report_to(self, post: Callable[[str, bytes], bytes], name: str, labels: dict[str, str] | None = None) -> None:
+        self.reporter = Reporter(self.module, post, labels or {})
+        self.reporter.reset(name, Random(name))
+        self.events.repeat(self._report)
+
+    def _report(self) -> float:
+        self.pause()
+        return self.reporter.turn() if self.up else 1.0
+
+    def _turn(self) -> None:
+        self._waking = True
+        if self.events.now_ms >= self.now_ms:
+            self.now_ms = self.events.now_ms
             visit = (self._resumed or self._arrived).popleft()
-            self.module.behind = len(self._arrived)
-            if visit.context is None or visit.steps is None:
-                visit.context, visit.steps = Context(), self._serve(visit)
-            visit.context.run(next, visit.steps, None)
-            self.busy_ms += self.now_ms - now_ms
+            self.module.load.behind = len(self._arrived) if self._event_loop else 0
+            if visit.task or self.now_ms - visit.arrived_ms < self._patience_ms:
+                self.run(visit)
         self._waking = bool(self._resumed or self._arrived)
         if self._waking:
-            self._world.at(self.now_ms, self._turn, None)
+            self.events.at(self.now_ms, self._turn)
 
-    def _serve(self, visit: Visit) -> Generator[None, None, None]:
-        module, journey = self.module, visit.journey
-        request = module.begin(self.now_ms - visit.arrived_ms, exclusive=True)
-        module.believe(request, journey.worth, journey.scenario, visit.limit_ms)
-        module.request.set(request)
-        handling_ms = self._spec.handling_ms * (self._slowness(None) if self.faults else 1.0)
-        self.now_ms += REFUSAL * handling_ms
+    def run(self, visit: Visit) -> None:
+        """Until it waits or replies."""
+        context, steps = visit.task = visit.task or (Context(), self._serve(visit))
         try:
-            if request.shed:
-                raise Shed
-            for knob, spec in self._knobs.values():
-                if spec.scenarios is None or journey.scenario in spec.scenarios:
-                    yield from self._block(visit, knob, spec)
-            if not self._knobs and self._fails(None):
-                raise InjectedError
-            for stage in self._stages[journey.scenario]:
-                visit.awaited = len(stage)
-                for name in stage:
-                    self._call(visit, request, name)
-                yield
-            self.now_ms += (1 - REFUSAL) * handling_ms
-        except Shed:
-            journey.status = 503
-        except InjectedError:
-            journey.status, request.failed = 500, True
-        request.wants_offer = not self._world.controlled
-        offer = module.offer(request, module.answer(request))
-        module.in_flight.discard(request)
-        visit.reply(self.now_ms, offer)
+            context.run(steps.send, None)
+        except StopIteration:
+            visit.task, visit.replied_ms = None, self.now_ms
+            visit.reply(visit)
 
-    def _block(self, visit: Visit, knob: Knob[float], spec: KnobSpec) -> Generator[None, None, None]:
-        journey, world = visit.journey, self._world
-        size = journey.size if spec.sized else 1.0
-        try:
-            with knob.choose(size=None if size == 1 else size) as tier:
-                place = spec.tiers.index(tier)
-                took_ms, fails = spec.cost_ms[place] * size * world.jitter(), False
-                if self.faults and took_ms:  # a tier that costs nothing skips the work, and its faults with it
-                    fails = self._fails(knob.name)
-                    took_ms *= self._slowness(knob.name) * (FAILING if fails else 1.0)
-                if spec.remote:
-                    visit.awaited = 1
-                    world.at(self.now_ms + took_ms, self.take, visit)
-                    yield
-                else:
-                    self.now_ms += took_ms
-                if fails:
-                    raise InjectedError
-                journey.gains += spec.gains[place]
-        except InjectedError:
-            if not spec.remote:  # a service goes on without what a dependency failed to give
-                raise
+    async def _serve(self, visit: Visit) -> None:
+        with Request(self.module, visit.told, self.now_ms - visit.arrived_ms, exclusive=True) as request:
+            self.work(visit.handling_ms)
+            succeeded = await request.guard_async(lambda: visit.handler(visit), _refused)
+            visit.status = 503 if request.shed else 200 if succeeded else 500
+            visit.offer = request.answer(failed=not succeeded)
 
-    def _call(self, visit: Visit, request: Request, name: str) -> None:
-        world, call = self._world, Call(self.module, name)
-        limit_ms = call._begin(request)
 
-        def returned(now_ms: float, offer: str | None) -> None:
-            call._offer = offer
-            call._end(max(now_ms, self.now_ms))
-            self.take(now_ms, visit)
-
-        def reply(now_ms: float, offer: str | None) -> None:
-            world.at(now_ms + world.network_ms, returned, offer)
-
-        world.send(name, Visit(visit.journey, self.now_ms + world.network_ms, limit_ms, reply))
-
-    def _striking(self, kind: str, knob: str | None) -> list[Fault]:
-        """A fault of the whole module spares its remote knobs, which are other services."""
-        remote = knob is not None and self._spec.knobs[knob].remote
-        return [each for each in self.faults if each.kind == kind and (each.knob == knob or not (each.knob or remote))]
-
-    def _slowness(self, knob: str | None) -> float:
-        return max((fault.factor for fault in self._striking("slow", knob)), default=1.0)
-
-    def _fails(self, knob: str | None) -> bool:
-        return any(self._world.random.random() < fault.share for fault in self._striking("fail", knob))
-
-    def idle_until(self, now_ms: float) -> None:
-        """Let an idle agent's price fall, as a scrape of its metrics would."""
-        self.now_ms = max(self.now_ms, now_ms)
-        self.module.catch_up()
+async def _refused() -> bool:
+    return False

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tidewise.lab.report import COLOURS, Grid, Points, Section, chart, log_chart, write_report
-from tidewise.lab.simulation.overseer import Tick
+from tidewise.lab.simulation.timeline import Tick
 from tidewise.lab.simulation.topology import Fault, ScenarioSpec, Topology
 from tidewise.lab.simulation.world import Outcome, Result
 
@@ -81,12 +81,12 @@ def _scenario_sections(name: str, scenario: ScenarioSpec, outcome: Outcome, tick
     served: dict[str, Points] = {}
     rows = []
     for module in scenario.modules:
-        readings = [tick.readings[name][module] for tick in ticks]
+        readings = [tick.readings[name, module] for tick in ticks]
         weights = [each.requests for each in readings]
         if not any(weights):
             continue
         mean_ms, value = np.average([(each.latency_ms, each.served) for each in readings], axis=0, weights=weights)
-        budgets_ms = [ms for tick in ticks if (ms := tick.budgets[name].modules_ms.get(module))]
+        budgets_ms = [ms for tick in ticks if (ms := tick.budgets_ms[name, module])]
         rows.append((module, f"{np.mean(budgets_ms):,.1f}" if budgets_ms else "-", f"{mean_ms:,.1f}", f"{value:.1%}"))
         if value < 1:
             shares = [100 * each.served if each.requests else None for each in readings]

@@ -22,7 +22,7 @@ class Arrivals:
     times_s: Floats
     worths: Floats
     sizes: Floats  # 1 on average
-    forecast: Forecast  # on the trace's own clock, in requests a second as simulated
+    forecast: Forecast  # on the simulation's clock
 
 
 def draw_all(topology: Topology, folder: Path, seed: int) -> dict[str, Arrivals]:
@@ -34,12 +34,12 @@ def draw_all(topology: Topology, folder: Path, seed: int) -> dict[str, Arrivals]
 
 
 def _draw(name: str, traffic: Traffic, folder: Path, sample: int, seed: int) -> Arrivals:
-    forecast, scale = Forecast(), traffic.scale / sample
+    forecast, scale = Forecast(DAY_S / traffic.speed), traffic.scale / sample
     try:
         if traffic.trace:
             trace = read_trace(folder / traffic.trace)
             times_s = from_trace(trace, traffic.speed, scale, traffic.start_s, traffic.seconds or math.inf, seed)
-            _recall(forecast, trace, traffic.start_s, scale * traffic.speed)
+            _recall(forecast, trace, traffic.start_s, traffic.speed, scale)
         else:
             times_s = from_steps([(rate * scale, seconds) for rate, seconds in traffic.steps], seed)
     except InputError as error:
@@ -49,11 +49,13 @@ def _draw(name: str, traffic: Traffic, folder: Path, sample: int, seed: int) -> 
     return Arrivals(times_s, worths, random.lognormal(-(sigma**2) / 2, sigma, len(times_s)), forecast)
 
 
-def _recall(forecast: Forecast, trace: Trace, start_s: float, scale: float) -> None:
+def _recall(forecast: Forecast, trace: Trace, start_s: float, speed: float, scale: float) -> None:
     slot_s = DAY_S / SLOTS
     end_s = min(start_s, float(trace.times_s[-1]))
-    edges_s = slot_s * np.arange(max(0, int(end_s // slot_s) - HISTORY_DAYS * SLOTS), end_s // slot_s + 1)
+    edges_s = start_s + slot_s * np.arange(
+        max(-HISTORY_DAYS * SLOTS, -(start_s // slot_s)), (end_s - start_s) // slot_s + 1
+    )
     if len(edges_s) > 1:
         counts, _ = np.histogram(trace.times_s, edges_s, weights=trace.counts)
         for edge_s, count in zip(edges_s.tolist(), counts.tolist(), strict=False):
-            forecast.observe(edge_s + slot_s / 2, scale * count / slot_s)
+            forecast.observe((edge_s + slot_s / 2 - start_s) / speed, scale * speed * count / slot_s)

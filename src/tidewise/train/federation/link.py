@@ -18,7 +18,7 @@ from safetensors import SafetensorError
 from safetensors import numpy as packing
 
 from tidewise._errors import InputError
-from tidewise.agent.environment import token
+from tidewise.agent.reporting.client import token
 from tidewise.contracts.arrays import Array
 
 PROTOCOL = "tidewise.federation 1"

@@ -1,0 +1,37 @@
+"""What the adapters for servers are told: which paths to leave alone, and what a request gets when it is shed."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tidewise._errors import InputError
+
+EXEMPT = ("/health", "/healthz", "/livez", "/metrics", "/ping", "/ready", "/readyz", "/grpc.health.v1.Health")
+OVERLOADED = "Overloaded; try again shortly."
+
+KEY = "tidewise.request"
+"""In an ASGI scope or a WSGI environment: the request and these options, for the guards inside a framework."""
+
+
+class ServerOptions:
+    def __init__(self, shed: Any, exempt: Iterable[str]) -> None:
+        paths = [exempt] if isinstance(exempt, str) else list(exempt)
+        if not all(isinstance(path, str) and path.startswith("/") for path in paths):
+            raise InputError(f"exempt is {exempt!r}; expected paths that start with a slash")
+        self._exempt = tuple(path.rstrip("/") + "/" for path in (*EXEMPT, *paths) if path != "/")
+        self._exempt_root = "/" in paths
+
+        self.fallback: Callable[..., Any] | None = shed if callable(shed) else None
+        self.status, self.body, kind = 503, f"{OVERLOADED}\n".encode(), "text/plain; charset=utf-8"
+        if isinstance(shed, str | bytes):
+            self.status, self.body = 200, shed.encode() if isinstance(shed, str) else shed
+        elif isinstance(shed, dict | list):
+            self.status, self.body, kind = 200, json.dumps(shed).encode(), "application/json"
+        elif not isinstance(shed, bool) and not callable(shed):
+            raise InputError(f"shed is {shed!r}; expected True, False, a reply's text or JSON, or an application")
+        self.headers = {"content-type": kind, "content-length": str(len(self.body)), "cache-control": "no-store"}
+        if self.status == 503:  # a page from another origin can read only the headers that are exposed to it
+            self.headers |= {"retry-after": "1", "access-control-expose-headers": "Retry-After"}
+
+    def exempts(self, path: str) -> bool:
+        return (path + "/").startswith(self._exempt) or (self._exempt_root and path == "/")

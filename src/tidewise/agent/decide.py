@@ -1,0 +1,134 @@
+"""One block's decision: gathers what the three steps of `control.decision` need, and runs them.
+
+This runs for every request, so it prefers a comparison to a call.
+"""
+
+import math
+from functools import partial
+
+from tidewise.agent.knob_state import KnobState
+from tidewise.agent.measure.knob import Block
+from tidewise.agent.module import Module
+from tidewise.agent.request import Request
+from tidewise.agent.time_left import CALM, TimeLeft
+from tidewise.control.decision import Curve, admit, factored, limit, pick
+from tidewise.control.stages import best_use
+
+# Equal requests would all change tier at one price, and spending could only jump. Spread evenly by a few
+# percent, they part. The golden ratio keeps any run of them even.
+SPREADS = 251
+SPREAD = tuple(0.95 + 0.1 * (place * 0.6180339887 % 1) for place in range(SPREADS))
+
+# In targets:
+ADMISSION_MARGIN = 0.15  # while shedding, a near miss should make way for a sure thing
+PROBING_DEADLINE = 0.5  # a request whose caller allows less than this makes no probe
+
+
+def decide(module: Module, knob: KnobState, request: Request | None, block: Block, in_budget: int, within: int) -> int:
+    """Set the block's tier and reason, or raise `Shed`. Returns the tier whose cost the regulator is to see."""
+    meter, top, size = knob.meter, block.top, block.size
+    scenario = module.common if request is None else request.scenario
+    needed_ms = size * meter.risk * meter.top_ms
+    if request is None and not block.crowded and needed_ms < scenario.deadline_ms - CALM * module.pace_ms:
+        price, time = scenario.price, None  # nothing is known to stand in its way
+    else:
+        time = TimeLeft(module, knob, request, block)
+        if request is not None and not request.chosen:
+            _admit(module, request, block, time)
+        price = scenario.price if request is None else request.price
+
+    room_ms = math.inf if time is None else time.room_ms
+    count, reason = limit(knob.low, knob.high, in_budget, meter.health.allowed, within, meter.time_ms, room_ms)
+
+    worth, gains = block.worth, block.gains
+    if module.blind:
+        worth, gains = knob.values.average, knob.values.gains
+        size = knob.values.sizes.mean * meter.groups.typical if module.uniform else size
+    worth *= SPREAD[block.serial % SPREADS]
+    knob.bids.append((worth, gains, size, block.serial, scenario.name, top))
+    if knob.followers:
+        worth, gains = _joint(module, knob, block, worth, gains, price)
+    prices = ((price * size, knob.priced_ms),) if price else ()
+    tier, block.reason = pick(worth, gains, prices, knob.low, count, reason)
+    block.tier, block.allowed, block.price = tier, count, price
+    block.probe = None
+    if count == top and (time is None or not time.short):
+        return tier
+
+    # Not everything fits or works.
+    time = time or TimeLeft(module, knob, request, block)
+    wanted = pick(worth, gains, prices, knob.low, top, reason)[0] if count < top else tier
+    idle = time.calm and not price and not module.load.behind
+    if wanted >= count and (meter.remote or reason == "failures" or idle):
+        _probe(module, knob, request, block, wanted, time.own_ms, reason == "failures")
+    if request is None:
+        return block.tier
+    if not block.probe and tier > knob.low and block.remainder.most_ms > block.remainder.least_ms and meter.known:
+        _leave_time(knob, request, block, knob.values.gains if module.blind else block.gains, time.most_ms)
+    if time.cut_ms and not request.trusted:
+        # Anyone can send a tight deadline, so the regulator is shown the tier that there would have been without.
+        room_ms = TimeLeft(module, knob, request, block, uncut=True).room_ms
+        count, _ = limit(knob.low, knob.high, in_budget, meter.health.allowed, within, meter.time_ms, room_ms)
+        return max(block.tier, pick(worth, gains, prices, knob.low, count, reason)[0])
+    return block.tier
+
+
+def _joint(
+    module: Module, knob: KnobState, block: Block, worth: float, gains: Curve, price: float
+) -> tuple[float, Curve]:
+    """A leader's worth and gains, with what each of its tiers lets its followers earn."""
+    stated = module.blind or block.value is not None or block.values is not None
+    value = worth / (knob.values.scale or 1.0) if stated else None
+    values = knob.with_followers([worth * gain for gain in gains], value, block.group, price)
+    least = min(values)
+    return factored([each - least for each in values])
+
+
+def _admit(module: Module, request: Request, block: Block, time: TimeLeft) -> None:
+    scenario = request.scenario
+    request.chosen, request.price = True, scenario.price
+    worth = (block.worth + 1e-300) * SPREAD[block.serial % SPREADS]  # parts even requests that are all worth nothing
+    scenario.worths.append(worth)
+    module.load.choosers += 1
+    if module.regulator.shedding and request.sheddable and not module.shadow and not scenario.protected:
+        margin_ms = ADMISSION_MARGIN * module.pace_ms
+        if reason := request.refusal or admit(worth, scenario.least_worth, time.spare_ms, time.backlog_ms, margin_ms):
+            request.turn_away(reason)
+
+
+def _probe(
+    module: Module, knob: KnobState, request: Request | None, block: Block, wanted: int, room_ms: float, failing: bool
+) -> None:
+    """Now and then, try a tier that seems too slow or to fail. What is never served could never be seen to mend."""
+    meter, tier, in_doubt = knob.meter, block.allowed, True
+    if request and request.deadline_ms < PROBING_DEADLINE * module.pace_ms:
+        return
+    if not failing:
+        if (learned := meter.learned) is None:
+            return
+        if learned.samples[wanted] == 1 and block.size * meter.time_ms[wanted] > module.pace_ms / 2:
+            meter.retries += 1
+            if meter.retries <= len(knob.labels):  # its one sample may have been a cold cache
+                block.tier, block.reason, block.probe = wanted, "probe", (room_ms, True)
+                return
+        in_doubt = learned.in_doubt(tier, meter.remote)
+    if meter.health.probe_due(block.began_ms, in_doubt):
+        block.tier, block.reason, block.probe = tier, "probe", (room_ms, tier == wanted)
+
+
+def _leave_time(knob: KnobState, request: Request, block: Block, gains: Curve, most_ms: float) -> None:
+    """Go no higher than where the later stages would earn more with the time."""
+    meter, remainder = knob.meter, block.remainder
+    # The other stages' values are a typical request's, so this one's are brought to that scale.
+    worth = request.scenario.stages[knob].worths.mean
+    most_ms = max(most_ms, remainder.beside_ms + remainder.least_ms)
+    best, most = knob.low, -math.inf
+    for tier in range(knob.low, block.tier + 1):
+        later = (
+            remainder.frontiers(tier, partial(knob.frontier_within, tier)) if knob.followers else remainder.frontiers()
+        )
+        value = worth * gains[tier] + best_use(block.size * meter.risk * meter.time_ms[tier], *later, most_ms)[0]
+        if value >= most and value > -math.inf:
+            best, most = tier, value
+    if best < block.tier:
+        block.tier, block.reason = best, "deadline"

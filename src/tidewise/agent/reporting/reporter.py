@@ -1,0 +1,135 @@
+"""The thread that reports to the controller, and applies the directive that comes in reply.
+
+No request ever waits for it. Without a controller the last rules stay, and the last suggestions fade.
+"""
+
+import logging
+import os
+import random
+import secrets
+import socket
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from threading import Thread
+
+from tidewise.agent.module import Module
+from tidewise.agent.overrides import Overrides, override
+from tidewise.agent.reporting.report import ReportBuilder
+from tidewise.contracts.report import DIRECTIVE, REPORT, SYNC_PATH, Directive, Registration, Report, Rules, Suggestion
+from tidewise.contracts.scenario import Share
+
+JITTER = 0.1
+FIRST_S, LONGEST_RETRY_S = 0.1, 2.0  # each is the middle of a range from half to one and a half times itself
+HOLD_S, FADE_S = 10.0, 20.0  # a suggestion that is not renewed holds for the first, and then lets go over the second
+
+logger = logging.getLogger("tidewise")
+
+
+class Reporter:
+    def __init__(self, module: Module, post: Callable[[str, bytes], bytes], labels: dict[str, str]) -> None:
+        self._module, self.post, self._labels = module, post, labels
+        self.rules = self._settled = Rules()
+        self.suggestion = Suggestion()
+        self._answered_ms = self._suggested_ms = 0.0
+        self._pid: int | None = None
+
+    def start(self, _: object = None) -> None:
+        """Once in each process. A forked one starts at its first request, since most forks never serve any."""
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
+            # A seed, or a fork, must not put replicas in step.
+            self.reset(f"{socket.gethostname():.150}-{self._pid}-{secrets.token_hex(2)}", random.SystemRandom())
+            Thread(target=_run, args=(weakref.ref(self),), name="tidewise-reporter", daemon=True).start()
+
+    def reset(self, replica: str, jitter: random.Random) -> None:
+        self._replica, self._random = replica, jitter
+        self.builder = ReportBuilder(self._module, self._labels)
+        self._registered: Registration | None = None
+        self._retry_s, self._trouble = 0.0, ""
+
+    def turn(self) -> float:
+        """Report once, and apply what is known. Returns the seconds until the next turn."""
+        try:
+            directive = self._sync()
+        except Exception as error:
+            self._module.faults["controller"] += 1
+            self._note(str(error) or type(error).__name__)
+            if self._module.clock_ms() - self._answered_ms > 1000 * HOLD_S:
+                self.rules = self._settled
+            self._retry_s = min(2 * self._retry_s or 0.5, LONGEST_RETRY_S)
+            wait_s = self._retry_s * self._random.uniform(0.5, 1.5)
+        else:
+            self._note("")
+            self._retry_s, self._answered_ms = 0.0, self._module.clock_ms()
+            self.rules = directive.rules or self.rules
+            if not self.rules.trial:
+                self._settled = self.rules
+            if directive.suggestion:
+                self.suggestion, self._suggested_ms = directive.suggestion, self._answered_ms
+            wait_s = directive.every_s * self._random.uniform(1 - JITTER, 1 + JITTER)
+        try:
+            override(self._module, self._overrides())
+        except Exception:
+            self._module.fault()
+        return wait_s
+
+    def _overrides(self) -> Overrides:
+        rules, suggestion = self.rules, self.suggestion
+        faded = min(max((self._module.clock_ms() - self._suggested_ms) / 1000 - HOLD_S, 0.0) / FADE_S, 1.0)
+        if faded == 1:
+            suggestion = Suggestion()
+        open_knobs = {
+            each.name for each in self._module.knobs if rules.strategy == "grouped" and not each.declared_budget
+        }
+        suggested = {name: (ms, None) for name, ms in suggestion.knobs_ms.items() if name in open_knobs}
+        return Overrides(
+            target_ms=rules.target_ms,
+            strategy=rules.strategy,
+            shed=rules.may_shed,
+            bounds=rules.bounds,
+            knob_budgets={**suggested, **rules.knob_budgets},
+            shares=self._shares(),
+            budgets={name: each for name, each in suggestion.budgets.items() if name in rules.shares},
+            ceiling=suggestion.ceiling ** (1 - faded),
+        )
+
+    def _shares(self) -> dict[str, Share]:
+        """What policy states, over what the code declared. Between them the floors may be too many, and then shrink."""
+        shares = {name: each.declared for name, each in self._module.scenarios.items()}
+        for name, claim in self.rules.shares.items():
+            stated = {key: value for key, value in asdict(claim).items() if value is not None}
+            shares[name] = shares.get(name, Share()).model_copy(update=stated)
+        floors = max(1.0, sum(share.floor for share in shares.values()))
+        return {name: share.model_copy(update={"floor": share.floor / floors}) for name, share in shares.items()}
+
+    def _sync(self) -> Directive:
+        registration, tally = self.builder.registration(), self.builder.read(self.rules.strategy == "grouped")
+        news = None if registration == self._registered else registration
+        report = Report(self._module.name, self._replica, tally, self.rules.stamp, news)
+        directive = self._send(report)
+        if directive.rules is None:
+            directive = self._send(replace(report, registration=registration))
+        self._registered = registration
+        return directive
+
+    def _send(self, report: Report) -> Directive:
+        return DIRECTIVE.validate_json(self.post(SYNC_PATH, REPORT.dump_json(report, exclude_defaults=True)))
+
+    def _note(self, trouble: str) -> None:
+        """One line for each outage, however long it lasts."""
+        name = self._module.name
+        if trouble and not self._trouble:
+            logger.warning("The agent of %r cannot use its controller, and goes on by itself: %s", name, trouble)
+        elif self._trouble and not trouble:
+            logger.warning("The agent of %r has its controller again", name)
+        self._trouble = trouble
+
+
+def _run(reference: weakref.ref[Reporter]) -> None:
+    time.sleep(FIRST_S * random.SystemRandom().uniform(0.5, 1.5))
+    while reporter := reference():
+        began_s, wait_s = time.monotonic(), reporter.turn()
+        del reporter
+        time.sleep(max(wait_s - (time.monotonic() - began_s), wait_s / 2))

@@ -1,0 +1,107 @@
+"""Turning what the caller says about a request into its value at each tier, and its size."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from tidewise.agent.measure.knob import Block
+from tidewise.contracts.curves import Curves, Feature, group_key
+from tidewise.control.decision import Curve, factored
+from tidewise.control.groups import MAX_GROUPS, Key, band
+from tidewise.control.means import RecentMean
+
+MOST = 1e150  # two such numbers still multiply within float64
+WINDOW = 256  # the requests that "average" means
+
+
+class Values:
+    """Of one knob. What is missing or bad is taken as average."""
+
+    def __init__(self, gains: Curve, faults: Counter[str]) -> None:
+        self.scale, self.gains = factored(gains)
+        """What a request of value 1 is worth at its best tier, and the share of that which each tier earns."""
+        self.worths, self.sizes = RecentMean(WINDOW, self.scale), RecentMean(WINDOW, 1.0)
+        self._typical, self._faults, self._sized = self.scale, faults, False
+        self._by: Sequence[Feature] = ()
+        self._curves: dict[str, tuple[float, Curve, float]] = {}
+
+    def use(self, curves: Curves, columns: Sequence[int]) -> None:
+        """`columns` are the places of the knob's tiers in `curves`."""
+        groups, usual_cost = {}, sum(curves.overall.costs)
+        for key, curve in curves.groups.items():
+            size = sum(curve.costs) / usual_cost if usual_cost and any(curve.costs) else 1.0
+            groups[key] = (*factored([curve.values[column] for column in columns]), size)
+        self._by, self._curves, self.scale = curves.by, groups, 1.0
+        self._typical, self.gains = factored([curves.overall.values[column] for column in columns])
+
+    @property
+    def average(self) -> float:
+        return self.worths.mean if self.worths.known else self._typical
+
+    def curve(self, group: Any) -> tuple[float, Curve, float] | None:
+        """A group's (worth, gains, relative size), if the knob's curves have it."""
+        try:
+            return self._curves[group_key(self._by, group)] if self._curves and group is not None else None
+        except (LookupError, TypeError, ValueError, OverflowError):
+            return None
+
+    def read(self, block: Block, inherited: float | None) -> Key | None:
+        """Set the block's worth, gains and stated size. `inherited` is a value that its request gave earlier.
+
+        Returns the key under which its cost is learned, if it has a group or a size.
+        """
+        value, gains, size, name = block.value, self.gains, 1.0, None
+        worth: float | None = None
+        if value is not None and not (type(value) is float and 0.0 <= value < MOST):
+            value = block.value = amount(value, self._faults)
+        if (group := block.group) is not None:
+            if own := self.curve(group):
+                worth, gains, size = own
+            elif self._curves:
+                self._faults["unknown_group"] += 1
+                worth = self._typical
+            # Curves for very many groups, such as one for each user, tell their costs better than a few samples could.
+            name = _name(group) if len(self._curves) <= MAX_GROUPS else None
+        if block.values is not None and (numbers := self._per_tier(block.values)):
+            worth, gains = factored(numbers)
+            self.worths.add(worth)
+        elif value is not None:
+            self.worths.add(worth := value * self.scale)
+        elif worth is None:
+            worth = self.average if inherited is None else inherited * self.scale
+        block.worth, block.gains = worth, gains
+        if block.given_size is not None and (stated := amount(block.given_size, self._faults)) and stated > 1 / MOST:
+            self.sizes.add(stated)
+            block.stated_size, self._sized = stated, True
+            return name, band(stated)
+        block.stated_size = size * self.sizes.mean if self._sized else size
+        return None if name is None else (name, None)
+
+    def _per_tier(self, values: Any) -> list[float] | None:
+        try:
+            numbers = [float(each) for each in values]
+        except (TypeError, ValueError, OverflowError):
+            numbers = []
+        if len(numbers) == len(self.gains) and all(0 <= each < MOST for each in numbers):
+            return numbers
+        self._faults["bad_value"] += 1
+        return None
+
+
+def amount(given: Any, faults: Counter[str]) -> float | None:
+    """A value or a size, or None if it is none, which is counted."""
+    try:
+        number = float(given)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if 0 <= number < MOST:
+        return number
+    faults["bad_value"] += 1
+    return None
+
+
+def _name(group: Any) -> Hashable:
+    if isinstance(group, str | int):
+        return group
+    return repr(sorted(group.items(), key=repr) if isinstance(group, Mapping) else group)[:200]
