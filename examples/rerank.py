@@ -30,7 +30,8 @@ tokenizer = AutoTokenizer.from_pretrained(MODEL)
 model = AutoModelForSequenceClassification.from_pretrained(MODEL).eval()
 agent = Agent("search", target_ms=float(os.environ.get("TARGET_MS", 400)))
 reranked = agent.knob("reranked", tiers=[0, 4, 8, 16, 32], gains=[0.55, 0.8, 0.9, 0.96, 1.0])
-api = FastAPI()
+app = FastAPI()
+app.add_middleware(agent.asgi)
 
 
 @torch.inference_mode()
@@ -39,7 +40,7 @@ def rerank(query, passages):
     return [passages[place] for place in model(**pairs).logits[:, 0].argsort(descending=True)]
 
 
-@api.get("/search")
+@app.get("/search")
 async def search(q: str, paying: bool = False):
     words = set(q.lower().split())
     found = [PASSAGES[place] for place in sorted(range(len(WORDS)), key=lambda place: -len(WORDS[place] & words))[:32]]
@@ -49,10 +50,9 @@ async def search(q: str, paying: bool = False):
     return {"reranked": n, "passages": found[:3]}
 
 
-@api.get("/healthz")
+@app.get("/healthz")
 async def healthz():
     return "ok"
 
 
 rerank("warm", ["up"])  # the first call allocates; let no request pay for that
-app = agent.asgi(api)

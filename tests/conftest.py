@@ -2,13 +2,18 @@ import gc
 import os
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import duckdb
 import numpy as np
+import psycopg
 import pytest
 from hypothesis import settings
 
+from tests.agent.probes import eventually
 from tidewise.cli import main
+from tidewise.lab.servers import free_port
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 gc.set_threshold(100_000)  # as the command does, for quick imports
@@ -77,3 +82,44 @@ def bundle(shop):
 
     train_bundle(*earlier_weeks(shop), shop / "bundle", lambda *_: None)
     return shop / "bundle"
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """A real server's URL, without a database's name."""
+    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if not initdb:
+        pytest.skip("needs PostgreSQL")
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # it will not run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        quietly = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        subprocess.run(
+            [initdb, "-D", "data", "-U", "tidewise", "-A", "trust", "-E", "UTF8", "-N"], check=True, **quietly
+        )
+        command = [
+            Path(initdb).resolve().with_name("postgres"),
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            "-k",
+            "",
+        ]
+        with subprocess.Popen(command, **quietly) as server:
+            url = f"postgresql://tidewise@127.0.0.1:{port}"
+
+            def ready():
+                try:
+                    return psycopg.connect(f"{url}/postgres").close() is None
+                except psycopg.OperationalError:
+                    return False
+
+            try:
+                eventually(ready)
+                yield url
+            finally:
+                server.send_signal(2)

@@ -29,10 +29,11 @@ async def clients(_):
         yield {"recall": channel.unary_unary("/shop.Recall/Find"), "rank": rank}
 
 
-api = FastAPI(lifespan=clients)
+app = FastAPI(lifespan=clients)
+app.add_middleware(agent.asgi)
 
 
-@api.get("/slate")
+@app.get("/slate")
 async def slate(request: Request, scenario: str = "ads", worth: float = 1.0, history: int = 20):
     agent.tag(scenario=scenario if scenario in ("ads", "feed") else "feed", value=worth)
     found = json.loads(await request.state.recall(json.dumps({"history": history}).encode()))
@@ -40,9 +41,6 @@ async def slate(request: Request, scenario: str = "ads", worth: float = 1.0, his
     return {"recall_left_ms": found["left_ms"], "found": len(found["items"]), **ranked.raise_for_status().json()}
 
 
-@api.get("/healthz")
+@app.get("/healthz")
 async def healthz():
     return "ok"
-
-
-app = agent.asgi(api)

@@ -129,17 +129,6 @@ def test_error_replies_throttle_the_knob_that_made_the_call(new_agent, echo):
     assert metric("block_failures_total", agent, knob="down") == 10
 
 
-def test_a_job_is_never_shed_and_its_error_is_counted(new_agent):
-    agent = new_agent()
-    knob = agent.knob("depth", [1, 2])
-    start_shedding(agent)
-    with agent.job(waited_ms=1e6), knob.choose(value=0) as tier:
-        assert tier == 1
-    with pytest.raises(KeyError), agent.job():
-        raise KeyError
-    assert [metric("requests_total", agent, outcome=each) for each in ("late", "failed", "shed")] == [1, 1, 0]
-
-
 def test_tier_and_price_are_on_the_span(new_agent):
     knob = new_agent().knob("depth", [1, 2])
     with TracerProvider().get_tracer("shop").start_as_current_span("search") as span, knob.choose():

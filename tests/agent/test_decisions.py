@@ -6,6 +6,7 @@ import pytest
 
 from tests.agent.probes import eventually, metric
 from tests.agent.worker import Worker
+from tidewise.agent.overrides import Overrides, override
 from tidewise.agent.reporting import decisions, process
 
 
@@ -73,3 +74,17 @@ def test_a_full_disk_costs_only_the_log(new_agent, tmp_path):
     with agent.knob("depth", [1, 2]).choose() as tier:
         assert tier == 2
     assert eventually(lambda: metric("faults_total", agent, kind="log_dropped")) == 1
+
+
+def test_shadow_mode_from_a_policy_explores_nothing(new_agent, tmp_path):
+    agent = new_agent(log=tmp_path / "log.jsonl", explore=1)
+    knob = agent.knob("depth", [1, 2, 3], default=2)
+    override(agent._module, Overrides(strategy="shadow"))
+    for _ in range(50):
+        with knob.choose() as tier:
+            assert tier == 2
+    agent._log.flush()
+    assert {(each["tier"], each["chosen"], each["probability"]) for each in read(tmp_path / "log.jsonl")} == {
+        ("2", "3", 1)
+    }
+    assert [metric(f"{kind}_total", agent, knob="depth", tier="3") for kind in ("choices", "shadow_choices")] == [0, 50]

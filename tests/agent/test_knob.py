@@ -1,3 +1,4 @@
+import copy
 import math
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.agent.probes import metric
 from tidewise import Agent
+from tidewise.agent.request import Request
 from tidewise.contracts.curves import Curve, Curves, Feature
 
 
@@ -138,6 +140,7 @@ def test_a_group_picks_its_own_curve(new_agent, tmp_path):
         ({"percentile": 99}, "with budget_ms"),
         ({"budget_ms": 5, "percentile": 0.99}, "percentile is 0.99"),
         ({"within": "taken"}, "expected another knob"),
+        ({"is_failure": (KeyError,)}, "expected a function"),
         ({"name": "taken"}, "exists already"),
     ],
 )
@@ -177,3 +180,15 @@ def test_an_agent_is_checked_when_made(arguments):
 def test_a_bad_scenario_is_named(scenarios, message):
     with pytest.raises(ValueError, match=message):
         Agent("ranker", 100, scenarios=scenarios)
+
+
+def test_a_scrape_shows_the_latest_costs_and_changes_none(new_agent):
+    agent, now_ms = new_agent(), 0.0
+    agent._module.clock_ms = lambda: now_ms
+    knob = agent.knob("depth", [1])
+    for took_ms in [10] * 4 + [15] * 20:
+        with Request(agent._module, exclusive=True), knob.choose():
+            now_ms += took_ms
+    before = copy.deepcopy(vars(knob._state.meter.learned))
+    assert metric("tier_cost_seconds", agent, knob="depth", tier="1") > 0.013 > knob._state.meter.cost_ms[0] / 1000
+    assert vars(knob._state.meter.learned) == before

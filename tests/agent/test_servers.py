@@ -61,7 +61,7 @@ def test_forked_workers_count_their_own_and_take_their_gauges_with_them(tmp_path
         "2",
         "-b",
         f"127.0.0.1:{port}",
-        "tests.agent.forked_app:app",
+        "tests.agent.apps.forked:app",
     ]
     with running(command, port, {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path), "LOG": str(tmp_path / "log")}) as url:
 

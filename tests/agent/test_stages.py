@@ -10,7 +10,7 @@ from testbed.workload import GAINS, TIERS
 from tests.agent.test_knob import pin_price
 from tests.agent.worker import Worker
 from tidewise.agent.overrides import Overrides, override
-from tidewise.agent.request import Request
+from tidewise.agent.request import Request, current
 from tidewise.contracts.headers import read
 from tidewise.control.groups import MAX_GROUPS
 from tidewise.lab.schedule import from_steps
@@ -35,7 +35,7 @@ class Idle(Worker):
         assert not self.module.faults["internal"]
 
     def block(self, knob, ms_of, **asked):
-        with knob.choose(**asked) as tier:
+        with nullcontext() if current(self.module) else self.request(), knob.choose(**asked) as tier:
             self.now_ms += ms_of(tier)
         return tier
 
@@ -224,3 +224,57 @@ def test_orders_bound_pin_and_level_the_tiers():
     uniform = tiers(strategy="uniform")
     assert abs(np.corrcoef(uniform.value, uniform.tier)[0, 1]) < 0.1 and uniform.on_time() == 1
     assert tiers(ceiling=0.1).tier.mean() == pytest.approx(80, rel=0.15)
+
+
+@pytest.mark.parametrize("wild", [1e-12, 1e12])
+def test_one_wild_size_leaves_the_others_costs_and_tiers_alone(wild):
+    idle = Idle()
+    knob, tiers = idle.knob("depth", TIERS, GAINS), []
+    for number in range(200):
+        size = wild if number == 100 else None if number > 100 and number % 3 == 0 else 10
+        with idle.request():
+            tiers.append(idle.block(knob, lambda tier: 0.05 * tier, size=size))
+    meter = knob._state.meter
+    assert set(tiers[101:]) == {800} and meter.full_ms < 2 * meter.spent_ms
+    assert 10 * meter.groups.typical * meter.cost_ms[0] == pytest.approx(1.25, rel=0.5)
+
+
+@pytest.mark.parametrize("tiers", [[0, 10, 20], [None, "small", "large"], [False, True]])
+def test_a_tier_that_skips_the_work_is_not_guessed_to_be_dear(tiers):
+    idle = Idle(target_ms=1000)
+    knob = idle.knob("rerank", tiers)
+    for _ in range(10):
+        idle.block(knob, lambda _: 160)
+    assert knob._state.meter.cost_ms[0] < 0.01 and knob._state.meter.cost_ms[-1] == pytest.approx(160)
+
+
+def test_a_skipping_tier_that_is_served_first_does_not_misprice_the_others():
+    idle = Idle()
+    knob = idle.knob("rerank", [0, 10, 20])
+    for _ in range(10):
+        assert idle.block(knob, lambda tier: 2 + tier, values=[1, 0, 0]) == 0
+    assert {idle.block(knob, lambda tier: 2 + tier) for _ in range(10)} == {20}
+    assert knob._state.meter.cost_ms[::2] == pytest.approx((2, 22), rel=0.05)
+
+
+def test_a_quick_block_that_turns_slow_is_noticed_at_once():
+    idle = Idle()
+    knob = idle.knob("depth", [1, 100])
+
+    def serve(each_ms):
+        with idle.request():
+            return idle.block(knob, lambda tier: each_ms * tier)
+
+    assert {serve(0.001) for _ in range(50)} == {100}
+    assert [serve(2) for _ in range(12)].count(100) < 9
+
+
+def test_a_knob_whose_policy_keeps_its_lowest_tiers_out_still_mends():
+    idle = Idle()
+    knob = idle.knob("depth", [1, 2, 3, 4], remote=True)
+    override(idle.module, Overrides(bounds={"depth": (2, 3)}))
+    for _ in range(10):
+        with suppress(ConnectionError), knob.choose():
+            raise ConnectionError
+    tiers = [idle.block(knob, float) for _ in range(200)]
+    assert (tiers[0], tiers[-1]) == (3, 4)

@@ -148,3 +148,26 @@ def test_shadow_mode_decides_but_serves_the_default():
     worker.knobs = [worker.agent.knob("before", TIERS, GAINS, default=100)]
     assert (worker.play([(1000, 1)]).tier == 100).all()
     assert worker.knobs[0]._state.meter.shadowed[0] > 900
+
+
+@pytest.mark.parametrize("event_loop", [False, True])
+@pytest.mark.parametrize(("top_ms", "handling_ms"), [(8, 0.15), (8, 0.55), (32, 0.5)])
+def test_once_a_long_pauses_queue_is_gone_nothing_is_shed(event_loop, top_ms, handling_ms):
+    served = Worker(top_ms, handling_ms=handling_ms, event_loop=event_loop).play([(400, 18)], stalls=[(3, 5000)])
+    drained_s = (served.time_s + served.latency_ms / 1000)[served.latency_ms > 100].max()
+    assert drained_s < 16 and served.between(drained_s).on_time() == 1
+
+
+@pytest.mark.parametrize("at_s", [0, 4])
+def test_one_huge_value_moves_neither_the_price_nor_the_others_tiers(at_s):
+    def after(huge):
+        def values(times_s, drawn):
+            stated = [None if place % 10 > 6 else value for place, value in enumerate(drawn.tolist())]
+            stated[np.searchsorted(times_s, at_s)] = huge
+            return stated
+
+        return Worker().play([(600, 7)], values=values).between(at_s + 0.1, at_s + 2)
+
+    usual, upset = after(1.0), after(1e12)
+    assert upset.price.max() < 1.5 * usual.price.max()
+    assert upset.tier.mean() == pytest.approx(usual.tier.mean(), rel=0.03)

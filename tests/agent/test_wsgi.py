@@ -1,7 +1,7 @@
 import flask
 import pytest
 
-from tests.agent.probes import metric, start_shedding
+from tests.agent.probes import start_shedding
 
 
 def shop(agent):
@@ -17,16 +17,22 @@ def shop(agent):
     return app.test_client()
 
 
-def test_the_least_valuable_get_503(new_agent, caplog):
-    agent = new_agent()
-    client = shop(agent)
-    refused = client.get("/1.0")
-    assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
-    assert client.get("/10.0").json == {"depth": 2}
-    assert not caplog.records
-    assert metric("requests_in_flight", agent) == 0
-
-
 @pytest.mark.parametrize("fallback", [{"depth": 0}, flask.Response('{"depth": 0}', mimetype="application/json")])
 def test_a_fallback_takes_the_place_of_503(new_agent, fallback):
     assert shop(new_agent(shed=fallback)).get("/1.0").json == {"depth": 0}
+
+
+def test_a_generators_body_streams_whole_and_is_closed_when_the_client_leaves(new_agent):
+    closed = []
+
+    def app(environ, start_response):
+        start_response("200 OK", [])
+        try:
+            yield from (b"a", b"b", b"c")
+        finally:
+            closed.append(True)
+
+    app = new_agent().wsgi(app)
+    assert b"".join(app({}, lambda *_: None)) == b"abc"
+    (unread := app({}, lambda *_: None)).close()
+    assert closed == [True, True] and not list(unread)

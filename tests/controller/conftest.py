@@ -1,9 +1,7 @@
 import itertools
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -40,47 +38,6 @@ def plain_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith("TIDEWISE_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("TIDEWISE_TOKEN", TOKEN)
-
-
-@pytest.fixture(scope="session")
-def postgresql():
-    """A real server's URL, without a database's name."""
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if not initdb:
-        pytest.skip("needs PostgreSQL")
-    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # it will not run as root
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-        quietly = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        subprocess.run(
-            [initdb, "-D", "data", "-U", "tidewise", "-A", "trust", "-E", "UTF8", "-N"], check=True, **quietly
-        )
-        command = [
-            Path(initdb).resolve().with_name("postgres"),
-            "-D",
-            "data",
-            "-h",
-            "127.0.0.1",
-            "-p",
-            str(port),
-            "-k",
-            "",
-        ]
-        with subprocess.Popen(command, **quietly) as server:
-            url = f"postgresql://tidewise@127.0.0.1:{port}"
-
-            def ready():
-                try:
-                    return psycopg.connect(f"{url}/postgres").close() is None
-                except psycopg.OperationalError:
-                    return False
-
-            try:
-                until(ready)
-                yield url
-            finally:
-                server.send_signal(2)
 
 
 @pytest.fixture

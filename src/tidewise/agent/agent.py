@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -161,10 +162,12 @@ class Agent:
 
         Use it as `app.add_middleware(agent.asgi)`, or as `app = agent.asgi(app)`.
         """
+        _guard_django()
         return cast(App, protect(app, self._module, self._options))
 
     def wsgi(self, app: WSGIApplication) -> WSGIApplication:
         """Wrap a WSGI application, as `asgi` does."""
+        _guard_django()
         return WsgiMiddleware(app, self._module, self._options)
 
     def django(self) -> Callable[[Any], Any]:
@@ -211,6 +214,14 @@ class Agent:
 
         _check_name(module)
         return (grpc.AioClientInterceptor if aio else grpc.ClientInterceptor)(self._module, module)
+
+
+def _guard_django() -> None:
+    """If this process serves with Django. Its handler may lie behind any router, so none is sought."""
+    if "django.core.handlers.base" in sys.modules:
+        from tidewise.agent.adapters import django
+
+        django.guard_views()
 
 
 def _shares(module: str, scenarios: Mapping[str, Mapping[str, float]]) -> dict[str, Share]:

@@ -15,6 +15,7 @@ SMOOTHING = 0.2  # in targets
 MOST_BACKLOG = 3.0  # in targets; more changes no decision, and would only take longer to forget
 LEAST_SHARE = 1e-4  # bounds the climb back, and so the time to recover
 LEAST_ADMITTED = 0.02
+EXPIRED = 1.2  # in targets of backlog
 STANDING = 2.0  # in targets; a younger backlog may be a pause's, and only those that it made late are shed
 
 
@@ -40,6 +41,7 @@ class Regulator:
         self._overload = Overload(target_ms)
         self._stepped_ms: float | None = None
         self._standing_ms = self._turn = 0.0
+        self._mark, self._draining = (-math.inf, 0.0), False  # the time and the backlog up to one target ago
         self.shares = Shares([])
         self.ceiling = 1.0
         """A limit on the share of full spending, set from outside."""
@@ -86,9 +88,16 @@ class Regulator:
         overloaded = self._overload.step(now_ms, seen.backlog_ms, seen.optional_ms, seen.waiting_ms)
         if self.may_shed and overloaded and seen.sheddable:
             self.shedding = True
+        if now_ms - self._mark[0] >= self._target_ms:
+            self._mark, self._draining = (now_ms, seen.backlog_ms), seen.backlog_ms < self._mark[1]
         if self.shedding:
             self._spending.close(least)  # or it would take the room that shedding makes for spare capacity
-            self._admit(elapsed_ms, setpoint_ms, seen.threaded)
+            # While a pause's queue drains, all in it are late and refused. Admitting fewer would not drain it any
+            # sooner, and would turn new requests away once it has gone.
+            if self._draining and seen.backlog_ms > self._overload.target_ms * EXPIRED:
+                self._standing_ms = 0.0
+            else:
+                self._admit(elapsed_ms, setpoint_ms, seen.threaded)
         share = 0.0 if self.shedding else min(self._spending.share, self.ceiling)
         self.price, self.terms = self.shares.terms(share, self.admitted)
 

@@ -33,7 +33,6 @@ class AsgiMiddleware:
         outer = frameworks.find(app, "starlette.applications", "Starlette")
         if router := outer.router if outer else frameworks.find(app, "starlette.routing", "Router"):
             router.middleware_stack = partial(_guard_routes, router.middleware_stack)
-        self._guarded = frameworks.guard_django() or router is not None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
@@ -51,14 +50,16 @@ class AsgiMiddleware:
                     message = {**message, "headers": [*message.get("headers", ()), (_OFFER, offer.encode())]}
                 await send(message)
 
-            refuse = not (self._guarded and told.from_browser)
+            refuse = self._options.refuses_early(request)
             await self._loops.drive(_guard(self.app, request, self._options, scope, receive, reply, refuse), request)
 
 
 async def _guard_routes(app: App, scope: Message, receive: Receive, send: Send) -> None:
     if KEY not in scope:
         return await app(scope, receive, send)
-    return await _guard(app, *scope[KEY], scope, receive, send, True)
+    request, options = scope[KEY]
+    options.guarded = True
+    return await _guard(app, request, options, scope, receive, send, True)
 
 
 def _guard(

@@ -38,7 +38,7 @@ def middleware(module: Module, options: ServerOptions) -> Callable[[View], View]
 
     @sync_and_async_middleware
     def factory(get_response: View) -> View:
-        guarded = _guarded(get_response, refuse_browsers=False)
+        guarded = _guarded(get_response, innermost=False)
 
         def in_thread(http: HttpRequest) -> Any:
             if passes(http):
@@ -74,25 +74,23 @@ def guard_views() -> None:
     logging.getLogger("django.request").addFilter(lambda record: not _was_shed(getattr(record, "request", None)))
 
 
-def _guarded(view: View, refuse_browsers: bool = True) -> View:
-    """A browser's request is refused only at the view, so that the middleware can add CORS headers."""
+def _guarded(view: View, innermost: bool = True) -> View:
+    def refuses(request: Request, options: ServerOptions) -> bool:
+        options.guarded = True
+        return innermost or options.refuses_early(request)
 
     def call(http: HttpRequest, /, *arguments: Any, **named: Any) -> Any:
-        if KEY not in (context := _context(http)):
+        if (found := _context(http).get(KEY)) is None:
             return view(http, *arguments, **named)
-        request = context[KEY][0]
-        refuse = refuse_browsers or not request.told.from_browser
-        return request.guard(partial(view, http, *arguments, **named), partial(_shed_reply, http), refuse)
+        return found[0].guard(partial(view, http, *arguments, **named), partial(_shed_reply, http), refuses(*found))
 
     async def call_async(http: HttpRequest, /, *arguments: Any, **named: Any) -> Any:
         async def shed_reply() -> Any:
             return _shed_reply(http)
 
-        if KEY not in (context := _context(http)):
+        if (found := _context(http).get(KEY)) is None:
             return await view(http, *arguments, **named)
-        request = context[KEY][0]
-        refuse = refuse_browsers or not request.told.from_browser
-        return await request.guard_async(partial(view, http, *arguments, **named), shed_reply, refuse)
+        return await found[0].guard_async(partial(view, http, *arguments, **named), shed_reply, refuses(*found))
 
     return wraps(view)(call_async if iscoroutinefunction(view) else call)
 

@@ -15,12 +15,3 @@ def find(app: Any, package: str, name: str) -> Any:
             return app
         app = getattr(app, "app", None)
     return None
-
-
-def guard_django() -> bool:
-    """Returns whether this process serves with Django. Its handler may lie behind any router, so none is sought."""
-    if loaded := "django.core.handlers.base" in sys.modules:
-        from tidewise.agent.adapters import django
-
-        django.guard_views()
-    return loaded

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tidewise._errors import InputError
+from tidewise.agent.request import Request
 
 EXEMPT = ("/health", "/healthz", "/livez", "/metrics", "/ping", "/ready", "/readyz", "/grpc.health.v1.Health")
 OVERLOADED = "Overloaded; try again shortly."
@@ -20,6 +21,8 @@ class ServerOptions:
             raise InputError(f"exempt is {exempt!r}; expected paths that start with a slash")
         self._exempt = tuple(path.rstrip("/") + "/" for path in (*EXEMPT, *paths) if path != "/")
         self._exempt_root = "/" in paths
+        self.guarded = False
+        """A guard inside a framework has seen a request, so refusals can be left to it."""
 
         self.fallback: Callable[..., Any] | None = shed if callable(shed) else None
         self.status, self.body, kind = 503, f"{OVERLOADED}\n".encode(), "text/plain; charset=utf-8"
@@ -32,6 +35,10 @@ class ServerOptions:
         self.headers = {"content-type": kind, "content-length": str(len(self.body)), "cache-control": "no-store"}
         if self.status == 503:  # a page from another origin can read only the headers that are exposed to it
             self.headers |= {"retry-after": "1", "access-control-expose-headers": "Retry-After"}
+
+    def refuses_early(self, request: Request) -> bool:
+        """Refusing outside the middleware is cheapest, but a browser needs the CORS headers that it adds."""
+        return not (self.guarded and request.told.from_browser)
 
     def exempts(self, path: str) -> bool:
         return (path + "/").startswith(self._exempt) or (self._exempt_root and path == "/")

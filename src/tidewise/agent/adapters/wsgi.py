@@ -34,7 +34,6 @@ class WsgiMiddleware:
         if flask := frameworks.find(app, "flask", "Flask"):
             flask.preprocess_request = partial(_guard_flask, flask.preprocess_request)
             flask.dispatch_request = partial(_guard_flask, flask.dispatch_request)
-        self._guarded = frameworks.guard_django() or flask is not None
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if self._options.exempts(environ.get("PATH_INFO", "")) or (KEY in environ and current(self._module)):
@@ -56,7 +55,7 @@ class WsgiMiddleware:
                     body.close()
                 return body
 
-            refuse = not (self._guarded and request.told.from_browser)
+            refuse = self._options.refuses_early(request)
             body = request.guard(serve, partial(_shed_reply(self._options), environ, reply), refuse)
             request.answer()
             return body
@@ -85,5 +84,6 @@ def _guard_flask(step: Callable[..., Any], *arguments: Any) -> Any:
     if KEY not in (environ := flask.request.environ):
         return step(*arguments)
     request, options = environ[KEY]
+    options.guarded = True
     # A response object that serves as the fallback is run, and so copied: `after_request` would change it.
     return request.guard(partial(step, *arguments), lambda: flask.Response.from_app(_shed_reply(options), environ))
