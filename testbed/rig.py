@@ -11,7 +11,7 @@ from threading import Event
 
 from testbed.workload import GAINS, TIERS
 from tidewise import Agent
-from tidewise.agent.reporting.client import ControllerClient
+from tidewise.contracts.client import ControllerClient
 from tidewise.lab.simulation.controller import SAVE_S, SimulatedController
 from tidewise.lab.simulation.events import Events
 from tidewise.lab.simulation.replica import Replica, Visit

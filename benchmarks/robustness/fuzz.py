@@ -40,7 +40,7 @@ def headers(file):
     told = wire.read(dict(zip(wire.READ, values, strict=False)))
     again = wire.read(wire.write(min(told.limit_ms, 1e9), told.value, told.scenario or "", told.baggage))
     assert not again.malformed and again.scenario == told.scenario
-    wire.read_offer((wire.split_offer(offer) or (0, ""))[1])
+    wire.read_offer(offer)
 
 
 def cells(file):

@@ -6,8 +6,9 @@ import pytest
 
 from tests.agent.probes import eventually, metric
 from tests.agent.worker import Worker
-from tidewise.agent.overrides import Overrides, override
 from tidewise.agent.reporting import decisions, process
+from tidewise.agent.rules import apply
+from tidewise.contracts.report import Rules, Suggestion
 
 
 def read(path):
@@ -79,7 +80,7 @@ def test_a_full_disk_costs_only_the_log(new_agent, tmp_path):
 def test_shadow_mode_from_a_policy_explores_nothing(new_agent, tmp_path):
     agent = new_agent(log=tmp_path / "log.jsonl", explore=1)
     knob = agent.knob("depth", [1, 2, 3], default=2)
-    override(agent._module, Overrides(strategy="shadow"))
+    apply(agent._module, Rules(strategy="shadow"), Suggestion())
     for _ in range(50):
         with knob.choose() as tier:
             assert tier == 2

@@ -9,9 +9,10 @@ import pytest
 from testbed.workload import GAINS, TIERS
 from tests.agent.test_knob import pin_price
 from tests.agent.worker import Worker
-from tidewise.agent.overrides import Overrides, override
 from tidewise.agent.request import Request, current
+from tidewise.agent.rules import apply
 from tidewise.contracts.headers import read
+from tidewise.contracts.report import Rules, Suggestion
 from tidewise.control.groups import MAX_GROUPS
 from tidewise.lab.schedule import from_steps
 
@@ -213,14 +214,14 @@ def test_forged_headers_do_not_raise_the_price_for_others(monkeypatch, header, r
     assert honest_tiers(header) >= honest_tiers({})
 
 
-def test_orders_bound_pin_and_level_the_tiers():
-    def tiers(**orders):
+def test_rules_bound_pin_and_level_the_tiers():
+    def tiers(ceiling=1.0, **rules):
         worker = Worker()
-        override(worker.module, Overrides(**orders))
+        apply(worker.module, Rules(**rules), Suggestion(ceiling))
         return worker.play([(500, 4)]).between(2)
 
     assert set(tiers(bounds={"knob0": (2, 3)}).tier) == {100, 200}
-    assert set(tiers(strategy="pinned", shed=False).tier) == {800}
+    assert set(tiers(strategy="pinned", may_shed=False).tier) == {800}
     uniform = tiers(strategy="uniform")
     assert abs(np.corrcoef(uniform.value, uniform.tier)[0, 1]) < 0.1 and uniform.on_time() == 1
     assert tiers(ceiling=0.1).tier.mean() == pytest.approx(80, rel=0.15)
@@ -272,7 +273,7 @@ def test_a_quick_block_that_turns_slow_is_noticed_at_once():
 def test_a_knob_whose_policy_keeps_its_lowest_tiers_out_still_mends():
     idle = Idle()
     knob = idle.knob("depth", [1, 2, 3, 4], remote=True)
-    override(idle.module, Overrides(bounds={"depth": (2, 3)}))
+    apply(idle.module, Rules(bounds={"depth": (2, 3)}), Suggestion())
     for _ in range(10):
         with suppress(ConnectionError), knob.choose():
             raise ConnectionError

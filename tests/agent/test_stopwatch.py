@@ -43,12 +43,14 @@ def test_work_handed_to_other_threads_is_counted(new_agent, callers):
 @pytest.mark.parametrize("elsewhere", [False, True])
 def test_a_block_that_awaits_is_charged_its_work_and_not_its_wait(new_agent, clients, elsewhere):
     agent = new_agent()
-    knob = agent.knob("depth", [3])
+    knob, held_ms = agent.knob("depth", [3]), []
 
     async def app(scope, receive, send):
         with knob.choose():
             await asyncio.sleep(0.02)
+            began_s = time.perf_counter()
             await asyncio.to_thread(native_work, 3) if elsewhere else python_work(3)
+            held_ms.append(3 if elsewhere else 1000 * (time.perf_counter() - began_s))  # more, on a busy machine
         await reply(send)
 
     async def client(app):
@@ -59,7 +61,7 @@ def test_a_block_that_awaits_is_charged_its_work_and_not_its_wait(new_agent, cli
         await asyncio.gather(*(client(app) for _ in range(clients)))
 
     asyncio.run(main(agent.asgi(app)))
-    assert 2.4 < cost_ms(agent, 3) < 5
+    assert 2.4 < cost_ms(agent, 3) < 2 + max(held_ms)
 
 
 def test_a_block_that_stalls_the_loop_is_charged_for_the_stall(new_agent):

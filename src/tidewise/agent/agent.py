@@ -19,10 +19,11 @@ from tidewise.agent.call import Call
 from tidewise.agent.choice import Tier
 from tidewise.agent.knob import TOP, Knob, is_number
 from tidewise.agent.module import Module
-from tidewise.agent.reporting import client, process
+from tidewise.agent.reporting import process
 from tidewise.agent.reporting.decisions import DecisionLog
 from tidewise.agent.request import Request, current
 from tidewise.agent.values import amount
+from tidewise.contracts import client
 from tidewise.contracts import headers as wire
 from tidewise.contracts.policy import explain
 from tidewise.contracts.scenario import MAX_SCENARIOS, Share, check_floors

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from tidewise.agent.choice import Choice
-from tidewise.agent.measure.callee import Callee
 from tidewise.agent.module import Module
 from tidewise.agent.request import Request, current
 from tidewise.contracts import headers as wire
+from tidewise.control.callee import Callee, Offer
 from tidewise.control.deadline import MARGIN
 from tidewise.control.failures import status_fails
 from tidewise.control.plan import Remainder
@@ -24,14 +24,14 @@ class Call:
         self._stage: tuple[Request, Callee, Remainder, float] | None = None
         self._choice: Choice[Any] | None = None
         self._failed = False
-        self._offer: str | None = None
+        self._offer: Offer | None = None
         self.headers: dict[str, str] = {}
         """To be sent with the call."""
 
     def replied(self, status: int, headers: Mapping[str, str]) -> None:
         """Pass on an HTTP reply, for its failure and for what the callee says that more time would earn."""
         try:
-            self._failed, self._offer = status_fails(status), headers.get(wire.OFFER)
+            self._failed, self._offer = status_fails(status), wire.read_offer(headers.get(wire.OFFER, ""))
         except Exception:
             self._module.fault()
 

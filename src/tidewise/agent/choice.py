@@ -1,14 +1,11 @@
 """One `with knob.choose(...)` block: takes a tier on the way in, and learns from it on the way out."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tidewise.agent.decide import decide
 from tidewise.agent.knob_state import KnobStage, KnobState
-from tidewise.agent.measure.knob import Block
-from tidewise.agent.measure.load import LONGEST_SAMPLE
 from tidewise.agent.measure.stopwatch import Stopwatch
 from tidewise.agent.module import Module
 from tidewise.agent.reporting import tracing
@@ -17,6 +14,8 @@ from tidewise.agent.request import Request
 from tidewise.control.budget import Budget
 from tidewise.control.costs import WARM_UP
 from tidewise.control.groups import Group, Key
+from tidewise.control.knob_meter import Block
+from tidewise.control.load import LONGEST_SAMPLE
 from tidewise.control.plan import Remainder
 from tidewise.control.work import Timing
 
@@ -30,14 +29,13 @@ ALONE = Remainder()  # of a block outside any request
 
 @dataclass(slots=True, init=False, eq=False, repr=False)
 class Choice(Block, Generic[Tier]):
-    """A block's record, as a context manager. `Knob.choose` sets its arguments and the first four fields here.
+    """A block's record, as a context manager. `Knob.choose` sets its arguments and the first three fields here.
 
     A Python call costs a fiftieth of a whole choice, so what every block does is written out in the two methods.
     """
 
     module: Module
     knob: KnobState
-    tiers: Sequence[Tier]
     log: DecisionLog | None
 
     request: Request | None
@@ -64,12 +62,12 @@ class Choice(Block, Generic[Tier]):
             if request is not None and request.answered:  # a stream or a background task: it has no deadline
                 request = None
             self._record = self._budgeted = self._group = None
-            self.request, self.began_ms, self.crowded = request, now_ms, True if load.open else False  # noqa: SIM210
+            self.request, self.began_ms = request, now_ms
+            self.crowded = len(load.open)
             self.serial = module.blocks = module.blocks + 1
 
             # What it is worth, and how large it is.
-            key = knob.values.read(self, None if request is None else request.value)
-            if key is None:
+            if (key := knob.values.read(self, None if request is None else request.value)) is None:
                 self.size = self.stated_size * meter.groups.typical
             else:
                 self._size_by_group(key)
@@ -95,8 +93,8 @@ class Choice(Block, Generic[Tier]):
             load.spent_ms += size * costs_ms[booked]
             load.most_ms += size * costs_ms[self.top - 1]
             load.least_ms += size * costs_ms[knob.low]
-            self._tracked = cost_ms >= CHEAP_MS or meter.untimed[tier] <= 0 or self.probe is not None
-            if self._tracked:
+            self._tracked = False
+            if cost_ms >= CHEAP_MS or meter.untimed[tier] <= 0 or self.probe is not None:
                 self._track()
             if request is not None:
                 self._charge(request, size * costs_ms[booked])
@@ -104,13 +102,13 @@ class Choice(Block, Generic[Tier]):
                 knob.latest.set(tier)
             if module.current_span is not None:
                 tracing.annotate(module.current_span(), knob.name, knob.labels[tier], self.price)
-            return self.tiers[tier]
+            return knob.tiers[tier]  # type: ignore[no-any-return]
         except Exception:
             module.fault()
             meter.open.pop(self, None)
             load.open.discard(self)
             self.tier = -1
-            return self.tiers[knob.default]
+            return knob.tiers[knob.default]  # type: ignore[no-any-return]
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if (tier := self.tier) < 0:
@@ -201,7 +199,8 @@ class Choice(Block, Generic[Tier]):
 
     def _track(self) -> None:
         module, meter, request = self.module, self.knob.meter, self.request
-        meter.open[self], self.failed, self._stopwatch = self._cost_ms, False, None
+        self._tracked, self.failed, self._stopwatch = True, False, None
+        meter.open[self] = self._cost_ms
         if request and meter.holds:
             request.open[self] = self._cost_ms
         if meter.remote:
@@ -212,7 +211,7 @@ class Choice(Block, Generic[Tier]):
         if meter.learned:
             meter.untimed[self.tier] = UNTIMED if meter.learned.samples[self.tier] >= WARM_UP else 0
             task, first = request.task_time if request else None, not self.crowded
-            self._stopwatch = Stopwatch(module.load.process_time, task, self.began_ms, first, meter.work.inline)
+            self._stopwatch = Stopwatch(module.process_time, task, self.began_ms, first, meter.work.inline)
 
     def _end_tracked(self, now_ms: float, wall_ms: float, error: BaseException | None) -> float:
         """Returns how much of the block's time was no wait for this process's CPU."""

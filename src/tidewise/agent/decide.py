@@ -7,11 +7,11 @@ import math
 from functools import partial
 
 from tidewise.agent.knob_state import KnobState
-from tidewise.agent.measure.knob import Block
 from tidewise.agent.module import Module
 from tidewise.agent.request import Request
-from tidewise.agent.time_left import CALM, TimeLeft
+from tidewise.agent.time_left import TimeLeft
 from tidewise.control.decision import Curve, admit, factored, limit, pick
+from tidewise.control.knob_meter import Block
 from tidewise.control.stages import best_use
 
 # Equal requests would all change tier at one price, and spending could only jump. Spread evenly by a few
@@ -21,6 +21,7 @@ SPREAD = tuple(0.95 + 0.1 * (place * 0.6180339887 % 1) for place in range(SPREAD
 
 # In targets:
 ADMISSION_MARGIN = 0.15  # while shedding, a near miss should make way for a sure thing
+AMPLE = 0.5  # a block that takes less than this, with no queue in sight, needs no closer look at its deadline
 PROBING_DEADLINE = 0.5  # a request whose caller allows less than this makes no probe
 
 
@@ -28,16 +29,14 @@ def decide(module: Module, knob: KnobState, request: Request | None, block: Bloc
     """Set the block's tier and reason, or raise `Shed`. Returns the tier whose cost the regulator is to see."""
     meter, top, size = knob.meter, block.top, block.size
     scenario = module.common if request is None else request.scenario
-    needed_ms = size * meter.risk * meter.top_ms
-    if request is None and not block.crowded and needed_ms < scenario.deadline_ms - CALM * module.pace_ms:
-        price, time = scenario.price, None  # nothing is known to stand in its way
+    if request is None and not block.crowded and size * meter.risk * meter.top_ms < AMPLE * scenario.deadline_ms:
+        price, room_ms, time = scenario.price, math.inf, None  # nothing is known to stand in its way
     else:
         time = TimeLeft(module, knob, request, block)
         if request is not None and not request.chosen:
             _admit(module, request, block, time)
-        price = scenario.price if request is None else request.price
+        price, room_ms = scenario.price if request is None else request.price, time.room_ms
 
-    room_ms = math.inf if time is None else time.room_ms
     count, reason = limit(knob.low, knob.high, in_budget, meter.health.allowed, within, meter.time_ms, room_ms)
 
     worth, gains = block.worth, block.gains
@@ -50,8 +49,8 @@ def decide(module: Module, knob: KnobState, request: Request | None, block: Bloc
         worth, gains = _joint(module, knob, block, worth, gains, price)
     prices = ((price * size, knob.priced_ms),) if price else ()
     tier, block.reason = pick(worth, gains, prices, knob.low, count, reason)
-    block.tier, block.allowed, block.price = tier, count, price
-    block.probe = None
+    block.tier, block.allowed = tier, count
+    block.price, block.probe = price, None
     if count == top and (time is None or not time.short):
         return tier
 

@@ -13,13 +13,13 @@ from typing import Any, Generic, SupportsFloat
 from tidewise._errors import InputError
 from tidewise.agent.choice import Choice, Tier
 from tidewise.agent.knob_state import KnobState
-from tidewise.agent.measure.knob import KnobMeter
 from tidewise.agent.module import Module
 from tidewise.agent.reporting.decisions import DecisionLog
 from tidewise.agent.values import Values
 from tidewise.contracts.curves import Curves, label, tier_key
 from tidewise.control import failures
 from tidewise.control.budget import Budget
+from tidewise.control.knob_meter import KnobMeter
 
 MAX_TIERS = 256
 PRIOR_TOP = 0.08  # in targets: the guess at the top tier's cost, until the first block ends
@@ -72,7 +72,9 @@ class Knob(Generic[Tier]):
         meter = KnobMeter(tuple(PRIOR_TOP * module.target_ms * each / shape[-1] for each in shape), stated_ms, remote)
         values = Values(shares, module.faults)
         self._module, self._log = module, log
-        self._state = KnobState(name, labels, default_place, values, meter, is_failure or failures.is_failure)
+        self._state = KnobState(
+            name, self.tiers, labels, default_place, values, meter, is_failure or failures.is_failure
+        )
         if curves is not None:
             refit(self, Path(curves))
         self._set_budget(budget_ms, percentile)
@@ -97,8 +99,7 @@ class Knob(Generic[Tier]):
         names the request in the decision log.
         """
         choice: Choice[Tier] = Choice()  # an `__init__` would double what making one takes
-        choice.module, choice.knob = self._module, self._state
-        choice.tiers, choice.log = self.tiers, self._log
+        choice.module, choice.knob, choice.log = self._module, self._state, self._log
         choice.value, choice.values, choice.group = value, values, group
         choice.given_size, choice.id = size, id
         return choice

@@ -7,11 +7,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from itertools import accumulate
+from typing import Any
 
-from tidewise.agent.measure.knob import KnobMeter
 from tidewise.agent.values import Values
 from tidewise.control.budget import Budget
 from tidewise.control.decision import Curve
+from tidewise.control.knob_meter import KnobMeter
 from tidewise.control.means import RecentMean, outlier_bound
 from tidewise.control.plan import Stage
 from tidewise.control.stages import Frontier
@@ -28,6 +29,7 @@ class KnobState:
     def __init__(
         self,
         name: str,
+        tiers: Sequence[Any],
         labels: Sequence[str],
         default: int,
         values: Values,
@@ -35,7 +37,7 @@ class KnobState:
         is_failure: Callable[[BaseException], bool],
     ) -> None:
         self.name, self.labels, self.default, self.is_failure = name, labels, default, is_failure
-        self.values, self.meter = values, meter
+        self.tiers, self.values, self.meter = tiers, values, meter
         self.low, self.high = 0, len(labels)
         """A policy's bounds, as a slice of the tiers."""
         self.budget: Budget | None = None

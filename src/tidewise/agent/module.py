@@ -17,10 +17,11 @@ from typing import Any
 from tidewise.agent.knob_state import BIDS, KnobState
 from tidewise.agent.measure.clocks import clock_ms
 from tidewise.agent.measure.counts import RequestCounts
-from tidewise.agent.measure.load import LoadMeter
+from tidewise.agent.measure.stopwatch import ProcessTime
 from tidewise.agent.scenario import ScenarioState
 from tidewise.contracts.scenario import MAX_SCENARIOS, Share
 from tidewise.control.demand import Bid, Demand
+from tidewise.control.load import LoadMeter
 from tidewise.control.regulator import Regulator
 from tidewise.control.shares import Claim, Shares, Terms
 
@@ -66,7 +67,7 @@ class Module:
         self.load = LoadMeter(tuple(knob.meter for knob in self.knobs))
         self.next_step_ms = self._demand_ms = self._paced_ms = -math.inf
         self.steps = self.blocks = self._demand_blocks = 0
-        self.counts = RequestCounts()
+        self.counts, self.process_time = RequestCounts(), ProcessTime()
         self.faults.clear()
         self._stepping = Lock()
         for knob in self.knobs:

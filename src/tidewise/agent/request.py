@@ -15,12 +15,12 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn, Self, TypeVar
 
 from tidewise.agent.knob_state import KnobState
-from tidewise.agent.measure.knob import Block
 from tidewise.agent.measure.stopwatch import TaskTime
 from tidewise.agent.module import Module
 from tidewise.agent.reporting import tracing
 from tidewise.contracts.headers import NOTHING, Incoming
 from tidewise.control.decision import ShedReason, admit
+from tidewise.control.knob_meter import Block
 from tidewise.control.plan import MAX_SPANS, Remainder, Span, Stage
 
 IDLE_MS = 2.0  # a request that comes this long after the last one left did not wait for a worker

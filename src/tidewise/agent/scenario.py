@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from tidewise.agent.knob_state import BIDS, KnobStage, KnobState
-from tidewise.agent.measure.callee import Callee
 from tidewise.contracts import headers
 from tidewise.contracts.scenario import MAX_MODULES, Share
+from tidewise.control.callee import Callee
 from tidewise.control.chain import Budgets, RequestSums, Trim
 from tidewise.control.deadline import MARGIN
 from tidewise.control.latencies import bucket

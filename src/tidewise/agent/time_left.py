@@ -3,10 +3,10 @@
 import math
 
 from tidewise.agent.knob_state import KnobState
-from tidewise.agent.measure.knob import Block
 from tidewise.agent.module import Module
 from tidewise.agent.request import Request
 from tidewise.control.deadline import CROWDING, MARGIN, MOST_STRETCH, cap_ms
+from tidewise.control.knob_meter import Block
 
 # In targets:
 MOST_SPREAD = 0.25  # kept in hand because busy threads hand their replies back at uneven times

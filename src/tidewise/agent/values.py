@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from tidewise.agent.measure.knob import Block
 from tidewise.contracts.curves import Curves, Feature, group_key
 from tidewise.control.decision import Curve, factored
 from tidewise.control.groups import MAX_GROUPS, Key, band
+from tidewise.control.knob_meter import Block
 from tidewise.control.means import RecentMean
 
 MOST = 1e150  # two such numbers still multiply within float64
@@ -51,10 +51,18 @@ class Values:
 
         Returns the key under which its cost is learned, if it has a group or a size.
         """
-        value, gains, size, name = block.value, self.gains, 1.0, None
-        worth: float | None = None
+        value = block.value
         if value is not None and not (type(value) is float and 0.0 <= value < MOST):
             value = block.value = amount(value, self._faults)
+        if value is not None and block.values is block.group is block.given_size is None and not self._sized:
+            block.worth = worth = value * self.scale  # the usual case, which is spared the rest
+            block.gains, block.stated_size = self.gains, 1.0
+            self.worths.add(worth)
+            return None
+        return self._read_all(block, value, inherited)
+
+    def _read_all(self, block: Block, value: float | None, inherited: float | None) -> Key | None:
+        worth, gains, size, name = None, self.gains, 1.0, None
         if (group := block.group) is not None:
             if own := self.curve(group):
                 worth, gains, size = own

@@ -27,7 +27,7 @@ def controller(
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("tidewise").setLevel(logging.INFO)
     with needing("controller"):
-        from tidewise.agent.reporting.client import token
+        from tidewise.contracts.client import token
         from tidewise.controller.server import Options, Server
 
         server = Server(Options(data, host, port, token(), database, prometheus, webhook, tls_cert, tls_key))

@@ -3,8 +3,11 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
+
+from tidewise.control.callee import Offer
 
 GRPC, ENVOY, START, BAGGAGE = "grpc-timeout", "x-envoy-expected-rq-timeout-ms", "x-request-start", "baggage"
 REQUEST_ID, ORIGIN = "x-request-id", "origin"
@@ -118,15 +121,16 @@ def write_offer(points: list[tuple[float, float]]) -> str:
     return ",".join(f"{ms:.2f}:{value:.5g}" for ms, value in kept)
 
 
-def split_offer(header: str) -> tuple[float, str] | None:
-    latency, _, offer = header[:MAX_BYTES].partition(";")
-    return None if (latency_ms := _number(latency)) is None else (latency_ms, offer)
+def read_offer(header: str) -> Offer | None:
+    latency, _, points = header[:MAX_BYTES].partition(";")
+    return None if (latency_ms := _number(latency)) is None else Offer(latency_ms, _points(points))
 
 
-def read_offer(offer: str) -> list[tuple[float, float]]:
-    pairs = (pair.partition(":") for pair in offer.split(",")[:OFFER_POINTS])
+@lru_cache(256)  # a callee repeats its offer for a whole target
+def _points(text: str) -> tuple[tuple[float, float], ...]:
+    pairs = (pair.partition(":") for pair in text.split(",")[:OFFER_POINTS])
     numbers = [(_number(ms), _number(value)) for ms, _, value in pairs]
-    return [(ms, value) for ms, value in numbers if ms is not None and value is not None]
+    return tuple((ms, value) for ms, value in numbers if ms is not None and value is not None)
 
 
 def _members(baggage: str) -> tuple[list[str], dict[str, str], int]:

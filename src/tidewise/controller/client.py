@@ -7,7 +7,7 @@ from urllib.parse import quote
 import httpx
 
 from tidewise._errors import InputError
-from tidewise.agent.reporting.client import controller_urls, token
+from tidewise.contracts.client import controller_urls, token
 from tidewise.contracts.policy import PATHS, Kind
 from tidewise.controller.policy_file import read_policies, to_toml
 

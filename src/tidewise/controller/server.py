@@ -16,8 +16,8 @@ from typing import NoReturn
 import httpx
 import uvicorn
 
+from tidewise._descriptors import allow_descriptors
 from tidewise._errors import InputError
-from tidewise.agent.descriptors import allow_descriptors
 from tidewise.contracts.urls import http_url
 from tidewise.controller.alerts import Webhook
 from tidewise.controller.api.app import application

@@ -6,8 +6,8 @@ from http.client import HTTPException
 from threading import Lock, Thread
 from typing import Self
 
-from tidewise.agent.reporting.client import CONTROLLER_VARIABLE, ControllerClient
 from tidewise.contracts.bulletin import BULLETIN_PATH, Bulletin
+from tidewise.contracts.client import CONTROLLER_VARIABLE, ControllerClient
 
 
 class Poster:

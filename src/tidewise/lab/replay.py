@@ -9,7 +9,7 @@ from contextlib import suppress
 import aiohttp
 import numpy as np
 
-from tidewise.agent.descriptors import allow_descriptors, reserve_descriptors
+from tidewise._descriptors import allow_descriptors, reserve_descriptors
 from tidewise.allocate.problem import Floats
 from tidewise.lab.run import Run
 

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 
 from tidewise._errors import InputError
 from tidewise.agent.knob_state import KnobState
-from tidewise.agent.measure.knob import Block
 from tidewise.contracts.curves import label
+from tidewise.control.knob_meter import Block
 
 VERSION = 1
 REQUESTS_PER_S = 200  # per process; past this they are sampled, and weighted to stand for the rest

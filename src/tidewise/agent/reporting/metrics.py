@@ -67,7 +67,7 @@ def read(module: Module) -> Iterator[tuple[Key, float]]:
         yield ("block_failures", name, knob.name), meter.failed
         yield ("knob_seconds", name, knob.name, "served"), meter.spent_ms / 1000
         yield ("knob_seconds", name, knob.name, "top"), meter.full_ms / 1000
-        yield from ((("choice_reasons", name, knob.name, why), count) for why, count in dict(meter.reasons).items())
+        yield from ((("choice_reasons", name, knob.name, why), count) for why, count in meter.reasons.items())
         for tier, cost_ms in enumerate(meter.latest_cost_ms()):
             labels = name, knob.name, knob.labels[tier]
             yield ("choices", *labels), meter.served[tier]

@@ -14,7 +14,7 @@ from threading import Lock, Thread
 from prometheus_client import REGISTRY, Metric, multiprocess
 from prometheus_client.registry import Collector
 
-from tidewise.agent.descriptors import reserve_descriptors
+from tidewise._descriptors import reserve_descriptors
 from tidewise.agent.module import Module
 from tidewise.agent.reporting import metrics, tracing
 from tidewise.agent.reporting.decisions import DecisionLog

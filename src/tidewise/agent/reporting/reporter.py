@@ -11,14 +11,13 @@ import socket
 import time
 import weakref
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from threading import Thread
 
 from tidewise.agent.module import Module
-from tidewise.agent.overrides import Overrides, override
 from tidewise.agent.reporting.report import ReportBuilder
+from tidewise.agent.rules import apply
 from tidewise.contracts.report import DIRECTIVE, REPORT, SYNC_PATH, Directive, Registration, Report, Rules, Suggestion
-from tidewise.contracts.scenario import Share
 
 JITTER = 0.1
 FIRST_S, LONGEST_RETRY_S = 0.1, 2.0  # each is the middle of a range from half to one and a half times itself
@@ -70,39 +69,14 @@ class Reporter:
                 self.suggestion, self._suggested_ms = directive.suggestion, self._answered_ms
             wait_s = directive.every_s * self._random.uniform(1 - JITTER, 1 + JITTER)
         try:
-            override(self._module, self._overrides())
+            apply(self._module, self.rules, self._faded())
         except Exception:
             self._module.fault()
         return wait_s
 
-    def _overrides(self) -> Overrides:
-        rules, suggestion = self.rules, self.suggestion
+    def _faded(self) -> Suggestion:
         faded = min(max((self._module.clock_ms() - self._suggested_ms) / 1000 - HOLD_S, 0.0) / FADE_S, 1.0)
-        if faded == 1:
-            suggestion = Suggestion()
-        open_knobs = {
-            each.name for each in self._module.knobs if rules.strategy == "grouped" and not each.declared_budget
-        }
-        suggested = {name: (ms, None) for name, ms in suggestion.knobs_ms.items() if name in open_knobs}
-        return Overrides(
-            target_ms=rules.target_ms,
-            strategy=rules.strategy,
-            shed=rules.may_shed,
-            bounds=rules.bounds,
-            knob_budgets={**suggested, **rules.knob_budgets},
-            shares=self._shares(),
-            budgets={name: each for name, each in suggestion.budgets.items() if name in rules.shares},
-            ceiling=suggestion.ceiling ** (1 - faded),
-        )
-
-    def _shares(self) -> dict[str, Share]:
-        """What policy states, over what the code declared. Between them the floors may be too many, and then shrink."""
-        shares = {name: each.declared for name, each in self._module.scenarios.items()}
-        for name, claim in self.rules.shares.items():
-            stated = {key: value for key, value in asdict(claim).items() if value is not None}
-            shares[name] = shares.get(name, Share()).model_copy(update=stated)
-        floors = max(1.0, sum(share.floor for share in shares.values()))
-        return {name: share.model_copy(update={"floor": share.floor / floors}) for name, share in shares.items()}
+        return Suggestion() if faded == 1 else replace(self.suggestion, ceiling=self.suggestion.ceiling ** (1 - faded))
 
     def _sync(self) -> Directive:
         registration, tally = self.builder.registration(), self.builder.read(self.rules.strategy == "grouped")

@@ -18,8 +18,8 @@ from safetensors import SafetensorError
 from safetensors import numpy as packing
 
 from tidewise._errors import InputError
-from tidewise.agent.reporting.client import token
 from tidewise.contracts.arrays import Array
+from tidewise.contracts.client import token
 
 PROTOCOL = "tidewise.federation 1"
 SIZES = struct.Struct("<QQ")  # of the JSON, and of the arrays after it

@@ -2,9 +2,8 @@
 
 import math
 
-from tidewise.agent.measure.knob import Block, KnobMeter
-from tidewise.agent.measure.stopwatch import ProcessTime
 from tidewise.control.deadline import HANDLING_MS
+from tidewise.control.knob_meter import Block, KnobMeter
 from tidewise.control.regulator import Observation
 from tidewise.control.skew import Skew
 from tidewise.control.waits import Waits
@@ -27,7 +26,7 @@ class LoadMeter:
         self.behind = 0  # requests in the admission queue
         self.busy, self.parallelism = False, 1.0
         self.inline_ms = 0.0  # all the time for which blocks have held the event loop
-        self.process_time, self.skew = ProcessTime(), Skew()
+        self.skew = Skew()
 
         self.arrivals, self.queued_ms = 0, 0.0
         self.choosers = 0  # requests that made their first choice

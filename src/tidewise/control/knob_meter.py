@@ -1,10 +1,9 @@
 """What has been measured of one knob: the cost of its tiers, its failures, and the blocks that are open now."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
 from tidewise.control.costs import RUN, Costs
 from tidewise.control.decision import Curve, Reason
@@ -33,7 +32,7 @@ class Block:
 
     serial: int
     began_ms: float
-    crowded: bool  # other blocks were open when it began
+    crowded: int  # how many other blocks were open when it began
     worth: float  # its value at its best tier
     gains: Curve
     stated_size: float
@@ -70,7 +69,7 @@ class KnobMeter:
         self._returned_ms = -math.inf  # when the latest remote block to have come back in good time began
         self._alarmed_ms = -math.inf  # when the latest that did not came back
         self.served, self.shadowed = [0] * len(self._free), [0] * len(self._free)  # blocks, by tier
-        self.reasons: defaultdict[Reason, int] = defaultdict(int)
+        self.reasons: dict[Reason, int] = dict.fromkeys(get_args(Reason), 0)
         self.untimed = [0] * len(self._free)  # how many more quick blocks of each tier may go untimed
         self.failed = self.retries = 0
         self.spent_ms = self.full_ms = 0.0  # what blocks took, and would have taken at the top tier

@@ -1,12 +1,19 @@
 """What a module knows of another that it calls, within one scenario."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from tidewise.contracts import headers
 from tidewise.control.stages import Frontier
 
 SAMPLES = 31
+
+
+class Offer(NamedTuple):
+    """What a callee says in its reply."""
+
+    latency_ms: float  # of this request, as it saw that
+    points: Sequence[tuple[float, float]]  # what each deadline would earn there
 
 
 class Callee:
@@ -18,19 +25,18 @@ class Callee:
         self.budget_ms = budget_ms
         self._times_ms: deque[float] = deque([0.0], maxlen=SAMPLES)
         self._transits_ms: deque[float] = deque([0.0], maxlen=SAMPLES)
-        self._offer = self._read = ""
-        self._offered: list[tuple[float, float]] = []
+        self._offered: Sequence[tuple[float, float]] = ()
         self._frontier: Frontier | None = None
         self.transit_ms = 0.0
         """What a call takes beyond the latency that the callee itself sees."""
 
-    def note(self, wall_ms: float, offer: str | None, failed: bool) -> None:
+    def note(self, wall_ms: float, offer: Offer | None, failed: bool) -> None:
         if failed and wall_ms < _quantile(self._times_ms, 0.5):  # a quick refusal does not show that it is fast
             return
         self._times_ms.append(wall_ms)
-        if offer and (parts := headers.split_offer(offer)):
-            self._transits_ms.append(max(0.0, wall_ms - parts[0]))
-            self._offer = parts[1]
+        if offer:
+            self._transits_ms.append(max(0.0, wall_ms - offer.latency_ms))
+            self._offered = offer.points
         self._frontier = None
 
     def range_ms(self) -> tuple[float, float]:
@@ -40,8 +46,6 @@ class Callee:
     def frontier(self) -> Frontier:
         if (frontier := self._frontier) is None:
             self.transit_ms = _quantile(self._transits_ms, 0.75)
-            if self._offer != self._read:
-                self._read, self._offered = self._offer, headers.read_offer(self._offer)
             if budget_ms := self.budget_ms():  # budgets are seconds old, so a callee that has slowed overrides its own
                 points = [(max(budget_ms, _quantile(self._times_ms, 0.5)), 0.0)]
             else:
