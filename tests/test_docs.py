@@ -4,11 +4,13 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
-import httpx
+import flask
 import numpy as np
 import pytest
 from fastapi import FastAPI
@@ -76,14 +78,29 @@ def test_the_readme_chooses_a_tier():
     assert run("README", 0, worth=2.0, query="q", index=INDEX, app=FastAPI()).candidates == ["q", 800]
 
 
-def test_the_agents_example_serves():
-    assert TestClient(run("agent", 0, index=INDEX, app=FastAPI()).app).get("/search?query=q&worth=2").json()[0] == "q"
+@pytest.mark.parametrize(
+    ("code", "output"),
+    [
+        pytest.param(*found, id=f"{name} {place}")
+        for name, page in PAGES.items()
+        for place, found in enumerate(
+            re.findall(r"^```python\n([^`]*)```\n```text\n([^`]*)```", page.read_text(), re.M)
+        )
+    ],
+)
+def test_an_example_prints_what_its_page_shows(code, output):
+    code = f"import time; time.perf_counter = lambda: 0.0\n{code}"  # so that a busy machine takes no tier away
+    assert subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True, check=True).stdout == output
 
 
-def test_the_chains_examples():
-    downstream = Agent("rank", 100).knob("fine", [10, 20])
-    assert run("chains", 0, Agent=Agent, httpx=httpx, api=FastAPI(), fine=downstream, history=[1]).n == 20
-    assert run("chains", 1, Agent=Agent).agent.left_ms == 100
+def test_the_guides_fragments_run():
+    app, agent = FastAPI(), Agent("fragments", 100)
+    run("quickstart", 0, app=app, best_of=lambda _: 107)
+    assert TestClient(app).get("/search?worth=2").text == blocks("quickstart", "text")[0].strip()
+    for page in ("agent", "overload", "dependencies", "chains"):
+        for code in blocks(page, "python"):
+            if "print(" not in code:
+                exec(code, {"Agent": Agent, "agent": agent, "app": flask.Flask(page)})
 
 
 def test_the_curves_example_logs(tmp_path, monkeypatch):

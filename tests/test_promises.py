@@ -1,5 +1,6 @@
 """What a release may not take away: the files under stored/."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from fastapi.testclient import TestClient
 
 import tidewise
 from testbed.rig import TOKEN, Rig
+from tidewise.contracts.policy import ModulePolicy
+from tidewise.contracts.report import SYNC_PATH
 from tidewise.controller.api.app import application
 from tidewise.controller.policy_file import read_policies
 from tidewise.lab.simulation.topology import read_topology
@@ -67,3 +70,15 @@ def test_a_stored_decision_log_is_read(tidewise, stored, monkeypatch, command, s
 def test_a_stored_recommender_ranks_as_it_did():
     pipeline = Pipeline(HERE / "stored/recommender")
     assert pipeline.rank(1, pipeline.manifest.top) == [104, 106, 105, 107, 122, 120, 123, 121, 114, 113]
+
+
+def test_a_released_agents_reports_are_understood_and_answered_in_its_version(tmp_path):
+    rig = Rig(tmp_path)
+    rig.put("module", "ranker", ModulePolicy(target_ms=70))
+    for body in (HERE / "stored/reports/reports.jsonl").read_bytes().splitlines():
+        directive = json.loads(rig.post(SYNC_PATH, body))
+        rig.run(0.5)
+    assert (directive["version"], directive["rules"]["target_ms"], directive["suggestion"]["ceiling"]) == (1, 70, 1)
+    seen = rig.controller.modules["ranker"].steered[-1]
+    assert 150 < seen.requests < 450 and seen.knobs.keys() == {"depth", "lookup"} and "ads" in seen.scenarios
+    rig.store.engine.dispose()

@@ -147,7 +147,7 @@ def test_cancelled_and_failed_requests_release_what_they_held(new_agent):
     async def main(app):
         with pytest.raises(KeyError):
             await call(app, "/broken")
-        for turns in range(8):  # from still at the turnstile to deep in the block
+        for turns in range(8):  # from still at the admission queue to deep in the block
             tasks = [asyncio.create_task(call(app)) for _ in range(20)]
             for _ in range(turns):
                 await asyncio.sleep(0)

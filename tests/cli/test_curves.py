@@ -44,7 +44,8 @@ def test_from_an_agents_log_to_curves_to_a_plan_and_back(tidewise, tmp_path, mon
     assert plan["tiers"] == {"1": 6000, "2": 0, "4": 6000}
 
     fitted = worker.agent.knob("fitted", [1, 2, 4], curves=tmp_path / "curves.json", costs=[1, 2, 4])
-    worker.module.regulator.price, worker.agent._log = 0.7, None
+    worker.module.common.price, worker.module.next_step_ms = 0.7, float("inf")
+    worker.agent._log._explore = 0
     with fitted.choose(group="flat") as low, fitted.choose(group="steep") as high:
         assert (low, high) == (1, 4)
 
