@@ -24,7 +24,8 @@ def isolated(*command):
     prefix = ["unshare", "--map-root-user", "--net", sys.executable, "-c", RAISE_LOOPBACK]
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
         prefix = []
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "MASTER_PORT": str(free_port())}
+    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+    environment = {**os.environ, "PYTHONPATH": paths, "MASTER_PORT": str(free_port())}
     ended = subprocess.run(
         [*prefix, *map(str, command)], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900
     )
