@@ -1,11 +1,14 @@
 """The models that hold their data in memory, on real Ray workers. `test_trees.py` runs these on loopback alone."""
 
+import time
+
 import numpy as np
 import pytest
 
 from tests.train.logs import auc_of, clicks, predicted, write
 from tests.train.test_graphs import communities, results, vectors
 from tidewise.train.cluster import connected
+from tidewise.train.trees import boosting
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -23,7 +26,22 @@ def alone_and_shared(tidewise, model, data, *flags):
     return data.with_name("m1"), data.with_name("m2")
 
 
-def test_gbdt(tidewise, tmp_path):
+def with_a_slow_second_worker(group, job, start):
+    """It is late out of every exchange, as on a busy machine, so the first worker always tries to connect too soon."""
+    gather = group.gather
+
+    def late(item):
+        items = gather(item)
+        time.sleep(0.5 * group.rank)
+        return items
+
+    group.gather = late
+    return boosting._work(group, job, start)
+
+
+def test_gbdt(tidewise, tmp_path, monkeypatch):
+    on_ray = boosting.on_ray
+    monkeypatch.setattr(boosting, "on_ray", lambda _, *arguments: on_ray(with_a_slow_second_worker, *arguments))
     later = clicks(2000, seed=1)
     folders = alone_and_shared(tidewise, "gbdt", write(tmp_path / "log.csv", clicks(3000)), "--epochs", 40)
     one, two = (auc_of(later, predicted(tidewise, out, write(tmp_path / "later.csv", later))) for out in folders)

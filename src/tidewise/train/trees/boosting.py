@@ -144,9 +144,12 @@ def _network(group: Group) -> dict[str, Any]:
     if group.size == 1:
         return {}
     lightgbm.register_logger(logging.getLogger(__name__))  # it prints as it connects, before it heeds `verbose`
-    with socket.create_server((node_address(), 0)) as reserved:
-        host, port = reserved.getsockname()[:2]
-        machines = group.gather(f"{host}:{port}")
+    # The port is held on every interface, as LightGBM will bind it, and must not listen. A quicker worker's LightGBM
+    # would connect to this socket, and be reset when it closes. One that is refused tries again.
+    with socket.socket() as reserved:
+        reserved.bind(("", 0))
+        port = reserved.getsockname()[1]
+        machines = group.gather(f"{node_address()}:{port}")
     return {
         "tree_learner": "data",
         "pre_partition": True,
