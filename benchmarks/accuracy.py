@@ -31,7 +31,7 @@ def a9a(tables, _):
 
 def judged(model, train, test, labels, out, **settings):
     """The validation rows' figures, and the test's AUC."""
-    outcome = fit(Job(model, train, out, settings=settings, threads=1))
+    outcome = fit(Job(model, train, out, settings={"bf16": False} | settings, threads=1))
     predict_log(Scorer(out, outcome.bundle), test, out / "scores.csv", None, lambda _: None)
     return outcome.quality.figures, roc_auc_score(labels, pd.read_csv(out / "scores.csv").score)
 

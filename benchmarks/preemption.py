@@ -155,7 +155,7 @@ def main():
         features = [Feature(name=name, kind="id") for name in (*table.column_names[1:], "row")]
         spec = Spec(label=Label(column="click", negative="0", positive="1"), features=features)
         (folder / "spec.json").write_text(spec.text())
-        settings = {"optimizer": "adam", "lr": 0.003, "dim": 8, "batch": 512}
+        settings = {"optimizer": "adam", "lr": 0.003, "dim": 8, "batch": 512, "bf16": False}
         job = Job(
             options.model, data, folder / "calm", spec=folder / "spec.json", epochs=options.epochs, settings=settings
         )

@@ -15,6 +15,7 @@ from benchmarks import logs
 from tidewise.train.quality import auc
 
 TEST_ROWS = 200_000
+FLOAT32 = "--set", "bf16=false"
 
 
 def timed(*arguments):
@@ -55,7 +56,7 @@ def deepfm(folder, train, _, labels):
         print(
             f"threads={threads} PyTorch: {theirs:,.0f} rows/s ({len(train) / loop_s:,.0f} in its loop), {quality:.4f}"
         )
-        took_s, figures, quality = ours("deepfm", folder, labels, "--threads", threads, "--holdout", 0)
+        took_s, figures, quality = ours("deepfm", folder, labels, "--threads", threads, "--holdout", 0, *FLOAT32)
         print(
             f"threads={threads} deepfm: {len(train) / took_s:,.0f} rows/s ({figures['rows_per_second']:,.0f} in its "
             f"loop), {quality:.4f}; {len(train) / took_s / theirs:.1f}x; waiting {figures['waiting_share']:.1%}"
@@ -64,11 +65,11 @@ def deepfm(folder, train, _, labels):
 
 def workers(folder, _, __, labels, models=3):
     """Rates are those of the loop, without Ray's start. All processes share this machine's cores."""
-    heavy = "deepfm", "--set", "hidden=1024,1024,512", "--set", "batch=4096"
+    heavy = "deepfm", "--set", "hidden=1024,1024,512", "--set", "batch=4096", *FLOAT32
     stale = "--mode", "stale"
     for (model, *flags), data, modes in (
         (heavy, "test.csv", [()]),
-        (("deepfm",), "train.csv", [()]),
+        (("deepfm", *FLOAT32), "train.csv", [()]),
         (("lr",), "train.csv", [(), stale]),
     )[:models]:
         alone = None

@@ -17,6 +17,7 @@ from benchmarks.accuracy import avazu
 from tidewise.train.dispatch import train
 from tidewise.train.group import Group
 from tidewise.train.job import Job
+from tidewise.train.models import recipe_of
 from tidewise.train.tuning.search import Search
 from tidewise.train.tuning.spaces import value_of
 
@@ -30,7 +31,7 @@ def at_random(search, seed):
         settings = {name: value_of(name, value) for name, value in study.ask(search.space).params.items()}
         watcher, times_s = Group(), [time.process_time()]
         watcher.note = lambda _: times_s.append(time.process_time())  # noqa: B023
-        job = Job(**vars(search.job) | {"out": search.job.out / "random", "settings": {**settings, "seed": seed}})
+        job = Job(**vars(search.job) | {"out": search.job.out / "random", "settings": settings | search.job.settings})
         best = min(best, *(loss for _, loss in train(job, watcher).checkpoint.course.validation_loss))
         total_s += times_s[-1] - times_s[0]
     return best, total_s
@@ -56,7 +57,8 @@ def main():
         data = avazu(options.data / "tables", Path(scratch))[0]
         train(Job(options.model, data, Path(scratch, "warm"), epochs=1, threads=1))
         for seed in options.seeds:
-            search = Search(Job(options.model, data, Path(scratch, str(seed)), settings={"seed": seed}, threads=1), {})
+            fixed = {"seed": seed} | ({"bf16": False} if "bf16" in recipe_of(options.model).takes else {})
+            search = Search(Job(options.model, data, Path(scratch, str(seed)), settings=fixed, threads=1), {})
             goal, random_s = at_random(search, seed)
             shares.append(tuned(search, goal, GIVEN_UP * random_s) / random_s)
             trials = search.finished()

@@ -57,8 +57,8 @@ def stop_early(job):
 
 def test_a_run_that_is_stopped_and_damaged_ends_as_an_undisturbed_one(tidewise, tmp_path):
     data, out, flags = write(tmp_path / "log.csv", clicks()), tmp_path / "m", ("--epochs", 2, "--threads", 1)
-    tidewise("train", "deepfm", data, "--out", tmp_path / "whole", *flags)
-    rows, _ = (stop_early(Job("deepfm", data, out, resume=True, threads=1)) for _ in range(2))
+    tidewise("train", "deepfm", data, "--out", tmp_path / "whole", *flags, "--set", "bf16=false")
+    rows, _ = (stop_early(Job("deepfm", data, out, settings={"bf16": False}, resume=True, threads=1)) for _ in range(2))
     (checkpoints(out)[-1] / "table-0.safetensors").write_bytes(b"cut")
     (out / "checkpoints" / ".draft").mkdir()
     (out / "checkpoints" / ".draft" / "table-1.safetensors").write_bytes(b"cut short")

@@ -55,12 +55,14 @@ def test_horizontal_parties_learn_what_none_could_alone(federated, tidewise, tmp
         [write(tmp_path / f"{n}.csv", half) for n, half in enumerate(halves)],
         write(tmp_path / "t.csv", later),
     )
-    status, text, _, failures = federated("horizontal", "fm", files, "--parties", 2, "--epochs", 6, "--set", "lr=0.1")
+    flags = "--parties", 2, "--epochs", 6, "--set", "lr=0.1", "--set", "bf16=false"
+    status, text, error, failures = federated("horizontal", "fm", files, *flags)
+    assert error.count("Precision: float32") == 2
     assert status == 0 and failures == [None, None] and figures(text)["auc"] > 0.8
     assert figures(text)["ids"] < 30 + 4 + 2 + 13 + 2 + 2 + 17 + 1  # so not the site that one row has
     scores = predicted(tidewise, tmp_path / "host", test)
     np.testing.assert_array_equal(scores, predicted(tidewise, tmp_path / "1", test))
-    tidewise("train", "fm", files[0], "--out", tmp_path / "alone")
+    tidewise("train", "fm", files[0], "--out", tmp_path / "alone", "--set", "bf16=false")
     assert auc_of(later, scores) > max(auc_of(later, predicted(tidewise, tmp_path / "alone", test)) + 0.03, 0.83)
     assert secure.telemetry.FLWR_TELEMETRY_ENABLED == "0" and os.environ["FLWR_DISABLE_UPDATE_CHECK"] == "1"
 

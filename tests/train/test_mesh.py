@@ -31,6 +31,7 @@ def test_the_transformer_learns_which_of_a_history_came_last(tidewise, tmp_path)
         for item, past in zip(random.integers(4, size=2500), histories, strict=True)
     ]
     flags = "--epochs", 2, "--set", "width=16", "--set", "layers=1", "--threads", 1, "--json"
+    flags += "--set", "bf16=false"
     _, text, _ = tidewise("train", "transformer", write(tmp_path / "log.csv", rows), "--out", tmp_path / "m", *flags)
     assert json.loads(text)["auc"] > 0.98
 
@@ -38,6 +39,7 @@ def test_the_transformer_learns_which_of_a_history_came_last(tidewise, tmp_path)
 def test_a_checkpoint_moves_onto_a_mesh_and_off_it_as_if_nothing_happened(tidewise, tmp_path):
     data = write(tmp_path / "log.csv", clicks(150))
     command = "train", "transformer", data, "--set", "width=16", "--set", "batch=33", "--threads", 1, "--resume"
+    command += "--set", "bf16=false"  # a mesh sums in another order, which bf16 would round differently
     tidewise(*command, "--out", tmp_path / "one", "--epochs", 3)
     tidewise(*command, "--out", tmp_path / "moved", "--epochs", 1)
     start = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 4, "--master-port", free_port()

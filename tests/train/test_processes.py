@@ -48,6 +48,7 @@ def test_under_a_launcher_two_workers_equal_one(launcher, tidewise, tmp_path):
     # Each pass ends on a step of one row, which leaves the second worker with none.
     data, flags = write(tmp_path / "log.csv", clicks(641)), ("--epochs", 2, "--holdout", 0, "--json")
     model = "fm" if launcher == "torchrun" else "lr"
+    flags += ("--set", "bf16=false") if model == "fm" else ()
     out = isolated(*start, "-m", "tidewise", "train", model, data, "--out", tmp_path / "two", *flags)
     tidewise("train", model, data, "--out", tmp_path / "one", *flags)
     assert json.loads(out)["rows"] == 1282 and len(list(tmp_path.glob("two/checkpoints/00000002/table-*"))) == 2

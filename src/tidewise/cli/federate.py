@@ -122,5 +122,8 @@ def join(
             if offer["kind"] != kind:
                 link.refuse(f"it agreed to a {kind} federation")
                 raise InputError(f"the host's federation is not {kind}")
-            take_part(link, offer, data, out) if kind == "horizontal" else publish(link, offer, data, out, column, spec)
+            if kind == "horizontal":
+                take_part(link, offer, data, out, notes.print)
+            else:
+                publish(link, offer, data, out, column, spec)
     say(f"Model: {out}")

@@ -51,7 +51,7 @@ class Dense:
             each.data = view.view_as(each)
         self._adam = {"mean": torch.zeros_like(self._flat), "squares": torch.zeros_like(self._flat)}
         self._adam["steps"] = torch.zeros((), dtype=torch.int64)
-        self._bf16 = _has_bf16(self._device) if settings.bf16 is None else settings.bf16
+        self._bf16 = bool(settings.bf16)
 
     def build(self, model: str, spec: Spec, settings: Settings) -> nn.Module:
         raise NotImplementedError
@@ -161,10 +161,3 @@ class _Chances(nn.Module):
 
     def forward(self, fields: Tensor) -> tuple[Tensor]:
         return (self.network(fields).reshape(-1).sigmoid(),)
-
-
-def _has_bf16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())

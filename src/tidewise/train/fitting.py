@@ -25,6 +25,7 @@ from tidewise.train.group import Group, launched, launcher_group, master_address
 from tidewise.train.inference import OneClassError
 from tidewise.train.job import SPEC, Job, Start, afresh, resumed
 from tidewise.train.models import MODELS, learner_of, recipe_of, settings_of
+from tidewise.train.precision import with_precision
 from tidewise.train.quality import Quality, ranking_quality, retrieval_quality
 from tidewise.train.scheduler import Scheduler
 from tidewise.train.server import ParameterServer, staleness_of
@@ -80,6 +81,8 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
                     draft.write_text(start.checkpoint.spec.text(), encoding="utf-8")
         if job.epochs == 0:
             return None
+        say = launcher.note if first else lambda _: None
+        start = start._replace(checkpoint=with_precision(job, start.checkpoint, say))
         if launched():
             scheduler.tell(state="training")
             last = _under_a_launcher(job, start, launcher)
@@ -116,6 +119,7 @@ def _under_a_launcher(job: Job, start: Start, launcher: Group) -> Path | None:
     with launcher_group() as group:
         group.stopping, group.note = launcher.stopping, group.note if group.rank else launcher.note
         secret = group.gather(secrets.token_hex(16))[0]
+        start = start._replace(checkpoint=group.gather(start.checkpoint)[0])  # all take the first machine's precision
         with closing(Shard(settings.table(), group.rank, group.size, group.size, staleness, secret)) as shard:
             addresses = group.gather(shard.listen(own_address(master_address())))
             client = Client(Contact(addresses, secret, settings.dim, group.size, staleness), group.rank)

@@ -64,7 +64,7 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     hidden: tuple[PositiveInt, ...] = Field(default=(128, 64), min_length=1, max_length=16)
     dense_lr: PositiveFloat = 0.001
     bf16: bool | None = None
-    """Left out, it is used where the hardware has it."""
+    """Left out, `precision.with_precision` chooses when a run starts."""
 
     leaves: int = Field(default=31, ge=2, le=4096)
     min_leaf: PositiveInt = 20

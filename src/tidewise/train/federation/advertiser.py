@@ -26,6 +26,7 @@ from tidewise.train.inference import LABELS, OneClassError, column_named, infer_
 from tidewise.train.job import LEAST_BATCH, LEAST_STEPS, Job, Start
 from tidewise.train.models import RANKER, learner_of, recipe_of, settings_of
 from tidewise.train.passes import Passes, bundle_with, writing
+from tidewise.train.precision import with_precision
 from tidewise.train.quality import Quality, ranking_quality
 from tidewise.train.specs import with_intercept
 from tidewise.train.stepping import fields_of, row_gradients
@@ -46,8 +47,10 @@ def advertise(job: Job, column: str, meeting: Meeting, launcher: Group) -> Outco
     own, theirs = (
         {**each.defaults, **(each.when_small if small else {}), **small} for each in (recipe_of(job.model), RANKER)
     )
-    settings = settings_of(own | dict(job.settings))
-    checkpoint = Checkpoint(model=job.model, settings=settings.model_dump(), spec=spec, holdout=job.holdout)
+    given = settings_of(own | dict(job.settings)).model_dump()
+    checkpoint = Checkpoint(model=job.model, settings=given, spec=spec, holdout=job.holdout)
+    checkpoint = with_precision(job, checkpoint, launcher.note)
+    settings = settings_of(checkpoint.settings)
     for block in blocks:
         block.source.optional = set(PARTNER_COLUMNS)
     side = Side(blocks, spec, Table(**settings.table()), learner_of(job.model, spec, settings, 1))

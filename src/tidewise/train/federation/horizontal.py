@@ -1,6 +1,6 @@
 """Parties with the same columns and different rows. Each round, each learns one pass, and the changes are averaged."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +24,7 @@ from tidewise.train.inference import OneClassError
 from tidewise.train.job import Job, Start, afresh
 from tidewise.train.models import Batch, learner_of, settings_of
 from tidewise.train.passes import Passes, bundle_with, writing
+from tidewise.train.precision import with_precision
 from tidewise.train.quality import Quality, ranking_quality
 from tidewise.train.stepping import fields_of, row_gradients
 from tidewise.train.table import Table
@@ -112,7 +113,7 @@ def _agree(job: Job, spec: Spec | None, links: list[Link]) -> tuple[Shared, list
     return Shared(proposed, keys), [int(note["rows"]) for note, _ in replies]
 
 
-def take_part(link: Link, offer: Note, data: Path, out: Path) -> Bundle:
+def take_part(link: Link, offer: Note, data: Path, out: Path, say: Callable[[str], None]) -> Bundle:
     job = Job(
         offer["model"],
         data,
@@ -125,7 +126,7 @@ def take_part(link: Link, offer: Note, data: Path, out: Path) -> Bundle:
     with telling(link, own_data=True):
         check(job)
         checkpoint = Checkpoint.model_validate(offer["checkpoint"]) if "checkpoint" in offer else _proposal(job, offer)
-        party = Party(job, checkpoint.model_copy(update={"model": job.model}))
+        party = Party(job, with_precision(job, checkpoint.model_copy(update={"model": job.model}), say))
         rows, keys = party.census()
         with writing(out, checkpoint.spec):
             link.send({"rows": rows, "checkpoint": checkpoint.model_dump()}, keys=keys)

@@ -16,7 +16,7 @@ from torch.nn import functional
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Spec
-from tidewise.train.dense import Classifier, _has_bf16
+from tidewise.train.dense import Classifier
 from tidewise.train.group import Group
 from tidewise.train.mesh.network import Transformer
 from tidewise.train.models import Batch, Settings
@@ -33,7 +33,7 @@ class MeshLearner:
     def __init__(self, model: str, spec: Spec, settings: Settings, threads: int) -> None:
         torch.set_num_threads(threads)
         self._spec, self._settings, self._device = spec, settings, torch.device(Group().device)
-        self._bf16 = _has_bf16(self._device) if settings.bf16 is None else settings.bf16
+        self._bf16 = bool(settings.bf16)
         workers = distributed.get_world_size() if distributed.is_initialized() else 1
         fits = settings.mesh and math.prod(settings.mesh) == workers
         copies, self._slices, self._stages = settings.mesh if settings.mesh and fits else (workers, 1, 1)
