@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tidewise.control.energy import Power
 from tidewise.control.fleet import lifecycle, timing, tuning
 from tidewise.control.fleet.account import Account
-from tidewise.control.fleet.capacity import DAY_S, HOUR_S, PRICES, Cluster, Job, Nodes, Pool, Shape
+from tidewise.control.fleet.capacity import DAY_S, HOUR_S, PRICES, Cluster, Nodes, Pool, Shape, Workload
 from tidewise.control.fleet.placement import Placement
 from tidewise.control.fleet.planner import SHUN_S, STARVED_S, Planner
 from tidewise.control.fleet.profiles import Profiles
@@ -30,7 +30,7 @@ class Small:
         self.cluster, self.jobs, self.now_s = Cluster(dict.fromkeys(range(len(pools)), math.inf)), [], 0.0
 
     def add(self, cores=4, gpus=0, **options):
-        self.jobs.append(Job(len(self.jobs), self.cluster, Shape(cores, gpus), **{"restart_s": 300, **options}))
+        self.jobs.append(Workload(len(self.jobs), self.cluster, Shape(cores, gpus), **{"restart_s": 300, **options}))
         return self.jobs[-1]
 
     def step(self, times=1):

@@ -10,7 +10,7 @@ from tidewise.fleet import files
 from tidewise.fleet.client import LOCK, Fleet
 from tidewise.fleet.scheduler import Scheduler
 from tidewise.fleet.settings import read_settings
-from tidewise.fleet.store import Store
+from tidewise.fleet.store import JobStore
 
 # Like many trainers, it exits with 0 once it has saved.
 COUNTER = """
@@ -34,7 +34,7 @@ b = { pool = "spot", cores = 1 }
 class Rig:
     def __init__(self, folder, settings):
         self.work, self.folder = folder, folder / "fleet"
-        self.fleet, self.store = Fleet(self.folder), Store(self.folder)
+        self.fleet, self.store = Fleet(self.folder), JobStore(self.folder)
         (self.folder / "fleet.toml").write_text(settings)
         assert files.lock(self.folder / LOCK)  # so that no other scheduler is started
         self.restart()

@@ -71,7 +71,7 @@ def test_a_worker_that_dies_between_its_pushes_counts_once_and_is_fenced(ray, tm
         woken.set()
         until(lambda: sent)
         with pytest.raises(ConnectionError):
-            client.Client(zombie.task._orders.contact, 0)
+            client.ShardClient(zombie.task._orders.contact, 0)
         assert after.shards == before.shards and after.workers[0].pid == before.workers[1].pid
     assert job.each_row_counted_once() and network_took_each_step_once(job)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tidewise.train import Table
-from tidewise.train.client import Client, Contact
+from tidewise.train.client import Contact, ShardClient
 from tidewise.train.shard import Shard
 
 COUNTING = {"dim": 1, "optimizer": "sgd", "lr": 1.0, "scale": 0}
@@ -36,7 +36,7 @@ def test_synchronous_workers_equal_one_even_when_one_runs_out_first(server):
     ids, lengths = np.random.default_rng(0).integers(-20, 20, (2, 30, 16)), (30, 11)
 
     def work(worker):
-        with Client(contact, worker) as client:
+        with ShardClient(contact, worker) as client:
             for batch in ids[worker, : lengths[worker]]:
                 client.push(batch, client.pull(batch) - 1 - worker)
 
@@ -44,7 +44,7 @@ def test_synchronous_workers_equal_one_even_when_one_runs_out_first(server):
     for step in range(30):
         live = [worker for worker in (0, 1) if step < lengths[worker]]
         alone.push(ids[live, step], alone.pull(ids[live, step]) - 1 - np.array(live)[:, None, None])
-    with Client(contact) as client:
+    with ShardClient(contact) as client:
         assert len(client) == len(alone)
         np.testing.assert_allclose(client.peek(alone.ids()), alone.peek(alone.ids()), atol=1e-6)
 
@@ -55,7 +55,7 @@ def test_a_pull_lacks_no_more_than_the_bound_through_prefetch_and_cache(server, 
 
     def work(worker):
         lags = []
-        with Client(contact, worker) as client:
+        with ShardClient(contact, worker) as client:
             for step in range(40):
                 lags.append(step - client.pull([0, 1]).min())
                 client.prefetch([0, 1])
@@ -64,14 +64,14 @@ def test_a_pull_lacks_no_more_than_the_bound_through_prefetch_and_cache(server, 
         return lags
 
     assert max(together(work, 2)[0]) == staleness
-    with Client(contact) as client:
+    with ShardClient(contact) as client:
         while client.pull([0, 1]).sum() < 80:
             time.sleep(0.01)
         assert client.pull([0, 1]).ravel().tolist() == [40, 40]
 
 
 def test_asynchronous_workers_wait_for_nobody(server):
-    with Client(server(COUNTING, 2, 2, None), 0) as client:
+    with ShardClient(server(COUNTING, 2, 2, None), 0) as client:
         for _ in range(50):
             client.push([7, 7], [[-1], [-1]])
         assert client.pull([[7], [8]]).tolist() == [[[100]], [[0]]]
@@ -79,7 +79,7 @@ def test_asynchronous_workers_wait_for_nobody(server):
 
 def test_a_save_loads_on_another_number_of_shards(server, tmp_path):
     ids = np.arange(100)
-    with Client(server({"dim": 2}, 3, 1, 0), 0) as first, Client(server({"dim": 2}, 2, 1, 0), 0) as second:
+    with ShardClient(server({"dim": 2}, 3, 1, 0), 0) as first, ShardClient(server({"dim": 2}, 2, 1, 0), 0) as second:
         first.push(ids, np.ones((100, 2)))
         first.save(tmp_path)
         second.load(tmp_path)
@@ -93,8 +93,8 @@ def test_a_save_loads_on_another_number_of_shards(server, tmp_path):
 def test_what_a_shard_refuses_reaches_the_client(server):
     contact = server({**COUNTING, "max_bytes": 1000}, 1, 1, 0)
     with pytest.raises(ValueError, match="another parameter server"):
-        Client(contact._replace(secret="other"))
-    with Client(contact, 0) as client:
+        ShardClient(contact._replace(secret="other"))
+    with ShardClient(contact, 0) as client:
         client.push(np.arange(500), np.ones((500, 1)))
         with pytest.raises(ValueError, match=r"a push was lost.*raise max_bytes"):
             client.flush()

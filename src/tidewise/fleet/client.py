@@ -18,7 +18,7 @@ from tidewise.control.fleet.lifecycle import ended
 from tidewise.fleet import files
 from tidewise.fleet.harvest.family import check_kernel
 from tidewise.fleet.settings import DEFAULT, FILE, Settings, fleet_folder, read_settings
-from tidewise.fleet.store import Store
+from tidewise.fleet.store import JobStore
 
 LOCK, VIEW, LOG = "scheduler.lock", "view.json", "scheduler.log"
 POLL_S, WAKE_S = 0.1, 60.0
@@ -28,7 +28,7 @@ CHUNK_BYTES, MAX_LOG_BYTES = 2**20, 2**24
 class Fleet:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder.absolute() if folder else fleet_folder()
-        self._store = Store(self.folder)
+        self._store = JobStore(self.folder)
 
     def close(self) -> None:
         self._store.close()

@@ -18,7 +18,7 @@ from tidewise.fleet.client import LOCK, VIEW
 from tidewise.fleet.posting import Poster
 from tidewise.fleet.scheduler import Scheduler
 from tidewise.fleet.settings import FILE, Settings, read_settings
-from tidewise.fleet.store import Store
+from tidewise.fleet.store import JobStore
 
 TICK_S, VIEW_S, LINGER_S, LONGEST_TICK_S = 0.2, 1.0, 3.0, 1.0
 SHOWN_ENDED = 50
@@ -32,7 +32,7 @@ def schedule(folder: Path, forever: bool) -> None:
     logger.setLevel(logging.INFO)
     stopping, settings = Event(), read_settings(folder)
     poster = Poster.from_environment(logger.warning)
-    with closing(Store(folder)) as store:
+    with closing(JobStore(folder)) as store:
         _heed_signals(stopping)
         waited = False
         while not stopping.is_set() and (forever or store.open_count()):  # a job may have come as the lock was let go
@@ -51,7 +51,7 @@ def schedule(folder: Path, forever: bool) -> None:
                 os.close(lock)
 
 
-def _serve(store: Store, settings: Settings, poster: Poster | None, forever: bool, stopping: Event) -> Settings:
+def _serve(store: JobStore, settings: Settings, poster: Poster | None, forever: bool, stopping: Event) -> Settings:
     """Until there is no work, or the settings change. Returns those to go on with."""
     with closing(Scheduler(store, settings, time.time())) as scheduler:
         logger.info("Scheduling the fleet in %s", store.folder)
@@ -86,7 +86,7 @@ def _serve(store: Store, settings: Settings, poster: Poster | None, forever: boo
     return settings
 
 
-def _publish(store: Store, scheduler: Scheduler, view: FleetView, poster: Poster | None) -> None:
+def _publish(store: JobStore, scheduler: Scheduler, view: FleetView, poster: Poster | None) -> None:
     files.write(store.folder / VIEW, view=view.model_dump())
     if poster:
         ranked = sorted(scheduler.tracked.values(), key=lambda each: each.record.state == "waiting")

@@ -13,7 +13,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.assignment import NODE_LABEL
 from tidewise.fleet import files, metadata
 from tidewise.fleet.harvest.isolation import Surroundings
-from tidewise.fleet.harvest.job import HELD, PASSED_ON, Job
+from tidewise.fleet.harvest.process_tree import HELD, PASSED_ON, ProcessTree
 from tidewise.fleet.host import BUSY
 from tidewise.fleet.remote import NODE_VARIABLE, POOL_LABEL, PROTECTION, ray_environment, reach
 from tidewise.fleet.settings import Protection
@@ -48,7 +48,7 @@ def join(
     flags = {"address": address, "node-ip-address": own, "labels": labels, "object-store-memory": OBJECT_STORE_BYTES}
     given = (f"--{flag}={value}" for flag, value in {**flags, **sizes}.items() if value is not None)
     signal.pthread_sigmask(signal.SIG_BLOCK, HELD)
-    ray = Job([sys.executable, "-P", "-m", __name__, own, "start", "--block", *given], _Quiet(), STOP_S)
+    ray = ProcessTree([sys.executable, "-P", "-m", __name__, own, "start", "--block", *given], _Quiet(), STOP_S)
     stopping = Event()
     try:
         if cloud:
@@ -67,7 +67,7 @@ class _Quiet(Surroundings):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
-def _stay(ray: Job, node: Path, notice_s: float, note: Callable[[str], None]) -> int:
+def _stay(ray: ProcessTree, node: Path, notice_s: float, note: Callable[[str], None]) -> int:
     signalled_s = math.inf
     while (status := ray.status()) is None:
         waited_s = time.monotonic() - signalled_s

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tidewise.fleet import files
 from tidewise.fleet.harvest.isolation import Surroundings
-from tidewise.fleet.harvest.job import HELD, PASSED_ON, Job
+from tidewise.fleet.harvest.process_tree import HELD, PASSED_ON, ProcessTree
 
 LAUNCH, PULSE, LEAVE, KILL = "launch.json", "pulse.json", "leave", "kill"
 TICK_S, PULSE_S = 0.1, 1.0
@@ -30,7 +30,7 @@ def run(attempt: Path, node: Path, lifeline: int | None) -> None:
     os.environ.clear()
     os.environ.update(launch["environment"])
     signal.pthread_sigmask(signal.SIG_BLOCK, HELD)
-    job, until_s = Job(launch["command"], Surroundings(), launch["grace_s"]), launch["until_s"]
+    job, until_s = ProcessTree(launch["command"], Surroundings(), launch["grace_s"]), launch["until_s"]
     told, killed, signalled, kill_s, pulse_s = "", False, False, math.inf, 0.0
     try:
         while (status := job.status()) is None:

@@ -15,7 +15,7 @@ from tidewise.fleet.assigning import Assigner
 from tidewise.fleet.host import Launch, Order, Orders, Report, Sighting
 from tidewise.fleet.roster import Roster
 from tidewise.fleet.settings import Settings
-from tidewise.fleet.store import Store
+from tidewise.fleet.store import JobStore
 from tidewise.fleet.tracked import Tracked
 
 REVIEW_S, SAVE_S, LEARN_S = 2.0, 2.0, 60.0
@@ -24,7 +24,7 @@ RESUME = Assignment(resume=True)  # so that `tidewise train` goes on even withou
 
 
 class Scheduler:
-    def __init__(self, store: Store, settings: Settings, now_s: float) -> None:
+    def __init__(self, store: JobStore, settings: Settings, now_s: float) -> None:
         self._store, self._settings = store, settings
         self.roster = Roster(store.folder, settings, store.note(LEARNED), now_s)
         noticing_s = settings.silence_s if settings.ray else 1.0

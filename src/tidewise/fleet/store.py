@@ -36,7 +36,7 @@ class Stored(NamedTuple):
     record: Record
 
 
-class Store:
+class JobStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tidewise.contracts.assignment import Standing
 from tidewise.contracts.job import Attempt
 from tidewise.control.fleet import lifecycle
-from tidewise.control.fleet.capacity import HOUR_S, PRICES, SHARD, Cluster, Job, Shape
+from tidewise.control.fleet.capacity import HOUR_S, PRICES, SHARD, Cluster, Shape, Workload
 from tidewise.control.yielding import OVER_MEMORY, Stance
 from tidewise.fleet.host import Sighting, Yielded
 from tidewise.fleet.roster import RAY_TAG, Roster
@@ -31,7 +31,7 @@ class Tracked:
         self.id, self.request, self.record = stored
         self._roster, self._settings = roster, settings
         request, record = self.request, self.record
-        self.job = Job(
+        self.job = Workload(
             self.id,
             cluster,
             Shape(request.cores, request.gpus, request.memory_mb),

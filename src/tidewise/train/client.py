@@ -42,7 +42,7 @@ class Cached(NamedTuple):
     rows: Array
 
 
-class Client:
+class ShardClient:
     """A `Table`'s `pull`, `peek` and `push`, on shards. A worker pushes once in each step. For one thread."""
 
     def __init__(self, contact: Contact, worker: int | None = None) -> None:

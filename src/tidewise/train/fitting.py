@@ -17,7 +17,7 @@ from tidewise.contracts.model import Bundle
 from tidewise.contracts.stored import replacing
 from tidewise.features.scorer import Scorer
 from tidewise.tables.log import STDIN, Log, Pipe
-from tidewise.train.client import Client, Contact
+from tidewise.train.client import Contact, ShardClient
 from tidewise.train.export import bundle_of, with_int8
 from tidewise.train.feed import Feed
 from tidewise.train.following import POLL_S, follow
@@ -30,7 +30,7 @@ from tidewise.train.quality import Quality, ranking_quality, retrieval_quality
 from tidewise.train.scheduler import Scheduler
 from tidewise.train.server import ParameterServer, staleness_of
 from tidewise.train.shard import Shard
-from tidewise.train.store import LocalStore, Store
+from tidewise.train.store import EmbeddingStore, LocalStore
 from tidewise.train.trainer import Trainer
 
 FOLLOWED_SAMPLE_ROWS = 100  # a spec is not inferred from fewer, while more may come
@@ -93,7 +93,7 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
             start = start._replace(folder=start.folder and whole.out / FOLDER / start.folder.name)
             last = supervise(whole, start, launcher, scheduler)
         else:
-            store: Store = LocalStore(settings_of(start.checkpoint.settings).table())
+            store: EmbeddingStore = LocalStore(settings_of(start.checkpoint.settings).table())
             if job.shards or job.address:
                 store = stack.enter_context(stack.enter_context(_server(job, start)).client(0))
             trainer = Trainer(job, start, launcher, store)
@@ -122,7 +122,7 @@ def _under_a_launcher(job: Job, start: Start, launcher: Group) -> Path | None:
         start = start._replace(checkpoint=group.gather(start.checkpoint)[0])  # all take the first machine's precision
         with closing(Shard(settings.table(), group.rank, group.size, group.size, staleness, secret)) as shard:
             addresses = group.gather(shard.listen(own_address(master_address())))
-            client = Client(Contact(addresses, secret, settings.dim, group.size, staleness), group.rank)
+            client = ShardClient(Contact(addresses, secret, settings.dim, group.size, staleness), group.rank)
             last = Trainer(job, start, group, client).run()
             client.close()  # one that fails stays connected, so that no other goes on without it
             group.barrier()

@@ -13,7 +13,7 @@ from tidewise.train.export import bundle_of, outgrown
 from tidewise.train.feed import Step
 from tidewise.train.group import Group
 from tidewise.train.job import Job
-from tidewise.train.store import Store
+from tidewise.train.store import EmbeddingStore
 from tidewise.train.trainer import Trainer
 
 POLL_S = 0.25
@@ -21,7 +21,7 @@ IDLE_EXPORT_S = 1.0  # once the log is caught up with, export without waiting fo
 SAVE_SHARE = 0.1  # of the time, at most, goes to checkpoints, which unlike exports hold the whole table
 
 
-def follow(job: Job, trainer: Trainer, log: Log, store: Store, group: Group) -> None:
+def follow(job: Job, trainer: Trainer, log: Log, store: EmbeddingStore, group: Group) -> None:
     """Until the group is asked to stop, or standard input ends. What was learned before a bad row is kept."""
     bundle, exported_rows = None, 0
     trainer.course.best = None
@@ -61,7 +61,7 @@ def _for(seconds: float, steps: Iterator[Step], faults: list[InputError]) -> Ite
         faults.append(error)
 
 
-def _export(out: Path, trainer: Trainer, store: Store, earlier: Bundle | None, group: Group) -> Bundle:
+def _export(out: Path, trainer: Trainer, store: EmbeddingStore, earlier: Bundle | None, group: Group) -> Bundle:
     earlier = None if earlier is None or outgrown(out, earlier) else earlier
     with TemporaryDirectory(dir=out, prefix=".changes") as changes:
         store._save_changes(Path(changes), everything=earlier is None)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from tidewise._errors import InputError
-from tidewise.train.client import Client, Contact
+from tidewise.train.client import Contact, ShardClient
 from tidewise.train.cluster import START_S, connected, node_address, results
 from tidewise.train.shard import Shard
 from tidewise.train.table import Table
@@ -65,9 +65,9 @@ class ParameterServer:
     def close(self) -> None:
         self._stack.close()
 
-    def client(self, worker: int | None = None) -> Client:
+    def client(self, worker: int | None = None) -> ShardClient:
         """With no `worker`, a client that keeps no step: nobody waits for it, and its pushes count at once."""
-        return Client(self.contact, worker)
+        return ShardClient(self.contact, worker)
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Call `function(table, *arguments)` on every shard, where its rows are. Returns each one's result."""

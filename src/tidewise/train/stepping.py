@@ -8,7 +8,7 @@ from tidewise.contracts.arrays import Array
 from tidewise.features.pooling import Tokens, pool, unpool
 from tidewise.train.group import Group
 from tidewise.train.models import Batch, Learner
-from tidewise.train.store import Store
+from tidewise.train.store import EmbeddingStore
 
 
 def fields_of(batch: Batch, rows: Array, fields: int) -> Array:
@@ -23,7 +23,7 @@ def row_gradients(batch: Batch, gradient: Array) -> Array:
     return unpool(tokens.starts, tokens.fields, tokens.weights, batch.places, gradient, len(batch.keys))
 
 
-def learn(learner: Learner, store: Store, batch: Batch, fields: int, group: Group) -> float:
+def learn(learner: Learner, store: EmbeddingStore, batch: Batch, fields: int, group: Group) -> float:
     """Returns the batch's summed loss."""
     loss, gradient = learner.step(fields_of(batch, store.pull(batch.keys), fields), batch, group)
     store.push(batch.keys, row_gradients(batch, gradient))

@@ -10,7 +10,7 @@ from tidewise.contracts.checkpoint import table_file, table_files
 from tidewise.train.table import Table
 
 
-class Store(Protocol):
+class EmbeddingStore(Protocol):
     dim: int
 
     def pull(self, ids: ArrayLike) -> Array: ...

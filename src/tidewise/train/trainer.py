@@ -20,7 +20,7 @@ from tidewise.train.feed import Ahead, Feed, Step
 from tidewise.train.group import Group
 from tidewise.train.job import Job, Start
 from tidewise.train.models import Batch, learner_of, settings_of
-from tidewise.train.store import Store
+from tidewise.train.store import EmbeddingStore
 
 MEETING_STEPS, MEETING_S = 32, 0.5  # workers agree at least so often on progress, on saving and on stopping
 MAX_EPOCHS, ENOUGH_ROWS = 50, 3_000_000  # unless told otherwise, no pass starts after either
@@ -48,7 +48,7 @@ class Point(NamedTuple):
 
 
 @dataclass
-class Tally:
+class StepTotals:
     """Since the workers last met."""
 
     loss: float = 0.0
@@ -58,7 +58,7 @@ class Tally:
 
 
 class Trainer:
-    def __init__(self, job: Job, start: Start, group: Group, store: Store) -> None:
+    def __init__(self, job: Job, start: Start, group: Group, store: EmbeddingStore) -> None:
         self._job, self._group, self._store, self._start = job, group, store, start.checkpoint
         self.spec, self.settings = start.checkpoint.spec, settings_of(start.checkpoint.settings)
         self.position, self.course = start.checkpoint.position, start.checkpoint.course.model_copy(deep=True)
@@ -66,7 +66,7 @@ class Trainer:
         self.feed = Feed(self.spec, self.settings.batch, self.settings.seed, job.held_share, group, job.teacher)
         self.saved = start.folder
         self._saved_s = self._met_s = time.monotonic()
-        self._own, self._since_point, self._meeting_steps = Tally(), np.zeros(2), 1
+        self._own, self._since_point, self._meeting_steps = StepTotals(), np.zeros(2), 1
         self._ahead, self._before = False, list[tuple[Position, int]]()
         self._held: list[Batch] | None = None
         self.last_save: tuple[int, float, float] | None = None
@@ -185,14 +185,14 @@ class Trainer:
     def _meet(self, done: float, ending: bool) -> bool:
         """Add up what the workers did since they last met. True if one of them was asked to stop."""
         group, course = self._group, self.course
-        own, reducing_s, self._own, group.reducing_s = self._own, group.reducing_s, Tally(), 0.0
+        own, reducing_s, self._own, group.reducing_s = self._own, group.reducing_s, StepTotals(), 0.0
         every_s = self._job.every_s if group.every_s is None else group.every_s
         due = time.monotonic() - self._saved_s > every_s and not self._job.follow
         flags = due or group.saving.is_set(), group.stopping.is_set()
         *totals, reducing_s, took_s, saving, stopping = group.sum(
             *astuple(own), reducing_s, time.monotonic() - self._met_s, *flags
         )
-        total, now_s = Tally(*totals), time.monotonic()
+        total, now_s = StepTotals(*totals), time.monotonic()
         self.own_s += own.waiting_s
         step_s = took_s / group.size * self.settings.batch / total.rows
         self._meeting_steps = 2 ** int(math.log2(min(max(MEETING_S / step_s, 1), MEETING_STEPS)))

@@ -60,8 +60,9 @@ class Cluster:
 
 
 @dataclass(eq=False, slots=True)
-class Job:
-    """One with shards is elastic: it runs with any number of its workers, and each can move alone."""
+class Workload:
+    """A job, as the planner sees it. One with shards is elastic: it runs with any number of its workers,
+    and each can move alone."""
 
     id: int
     cluster: Cluster
@@ -101,7 +102,7 @@ class Nodes:
         self.up = np.zeros(0, bool)  # and not under notice
         self.pressed = np.zeros(0, bool)  # its service has kept the jobs paused, so one of them must go
         self.tags: list[Mapping[str, str]] = []
-        self.guests: list[dict[Job, None]] = []  # in order of arrival, so that a plan can be repeated
+        self.guests: list[dict[Workload, None]] = []  # in order of arrival, so that a plan can be repeated
         self.members = [np.zeros(0, np.intp) for _ in pools]
 
     def __len__(self) -> int:
@@ -120,13 +121,13 @@ class Nodes:
         self.members[pool] = np.flatnonzero(self.pool == pool)
         return first
 
-    def seat(self, job: Job, seats: Seats, homes: Seats) -> None:
+    def seat(self, job: Workload, seats: Seats, homes: Seats) -> None:
         """In place of those that it had."""
         self._book(job, -1)
         job.seats, job.homes = seats, homes
         self._book(job, 1)
 
-    def _book(self, job: Job, sign: int) -> None:
+    def _book(self, job: Workload, sign: int) -> None:
         for seats, shape in ((job.seats, job.shape), (job.homes, SHARD)):
             for node, count in seats.items():
                 pool = self.pool.item(node)

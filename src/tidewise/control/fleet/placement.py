@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidewise.allocate.problem import Floats, Ints
-from tidewise.control.fleet.capacity import HOUR_S, SHARD, Job, Nodes, Seats, Shape, Tags, matches
+from tidewise.control.fleet.capacity import HOUR_S, SHARD, Nodes, Seats, Shape, Tags, Workload, matches
 from tidewise.control.fleet.profiles import Profiles
 
 TIME_WORTH = 0.1  # an hour's delay, beside an hour of the dearest pool; without it a slow place is as good as a fast
@@ -44,16 +44,16 @@ class Placement:
         self.ranked = sorted(range(len(pools)), key=lambda pool: (pools[pool].price, self._least_rates[pool]))
         self._slots = [{} for _ in pools]
 
-    def seat(self, job: Job, seats: Seats, homes: Seats) -> None:
+    def seat(self, job: Workload, seats: Seats, homes: Seats) -> None:
         for node in (*job.seats, *job.homes, *seats, *homes):
             self._slots[self.nodes.pool.item(node)].clear()
         self.nodes.seat(job, seats, homes)
 
-    def keeps(self, job: Job, seats: Seats) -> Seats:
+    def keeps(self, job: Workload, seats: Seats) -> Seats:
         """Those on which it may stay."""
         return {node: count for node, count in seats.items() if self.usable[node] and node not in job.shunned}
 
-    def tagged(self, job: Job, pool: int) -> NDArray[np.bool_]:
+    def tagged(self, job: Workload, pool: int) -> NDArray[np.bool_]:
         """Which of the pool's nodes have the tags that it asks for."""
         if len(self._masks.get(job.tags, ())) != len(self.nodes):
             if len(self._masks) >= MAX_MASKS:
@@ -66,7 +66,7 @@ class Placement:
         self._masks.clear()
         self._fitting.clear()
 
-    def could_hold(self, job: Job, pool: int) -> bool:
+    def could_hold(self, job: Workload, pool: int) -> bool:
         """Were it empty. A spare pool in which no node has been seen yet may still get some."""
         members, key = self.nodes.members[pool], (pool, job.shape, job.tags)
         if key not in self._fitting:
@@ -76,7 +76,7 @@ class Placement:
             self._fitting[key] = coming or bool(fitting.any())
         return self._fitting[key] and job.cluster.cores[pool] >= (1 if job.shards else job.workers) * job.shape.cores
 
-    def best(self, job: Job, pools: Sequence[int], kept: Seats, below: float) -> tuple[Seats, Seats] | None:
+    def best(self, job: Workload, pools: Sequence[int], kept: Seats, below: float) -> tuple[Seats, Seats] | None:
         """Seats and homes for it in these pools, if any cost less than `below`."""
         found = None
         if not job.shards:
@@ -92,7 +92,7 @@ class Placement:
                 found, below = placed, cost
         return found
 
-    def cost(self, job: Job, seats: Seats) -> float:
+    def cost(self, job: Workload, seats: Seats) -> float:
         """Of a unit of its work. Seats that it has bear no risk of loss: leaving early costs the same restart."""
         nodes, rates, staying = self.nodes, self.profiles.loss_rate, seats == job.seats
         price, speed, slowest, restarts, stay_s = self._worth, 0.0, 1.0, 0.0, min(max(job.left_s, 1.0), PAYBACK_S)
@@ -108,11 +108,11 @@ class Placement:
         remote = job.data_region not in ("", nodes.pools[pool].region)
         return price * (1 + restarts) / (speed if job.shards else slowest) / (REMOTE_SPEED if remote else 1)
 
-    def rollback_rate(self, job: Job) -> float:
+    def rollback_rate(self, job: Workload) -> float:
         """How often, a second, the loss of a node is expected to send an elastic job back to its checkpoint."""
         return float(sum(self.profiles.loss_rate[node] for node in job.homes))
 
-    def take(self, job: Job, pool: int, shape: Shape, least: int, most: int, taken: Seats) -> Seats:
+    def take(self, job: Workload, pool: int, shape: Shape, least: int, most: int, taken: Seats) -> Seats:
         """Free seats on the pool's best nodes, or none. `taken` counts workers that are not on the books yet."""
         slots, total = self._free_slots(pool, shape)
         if total < least or self._open_s[pool] < min(SHORTEST_STAY * job.restart_s, job.left_s):
@@ -163,7 +163,7 @@ class Placement:
         together = self.profiles.survival.together.item(pool)
         return float((1 - (1 - together) ** count) / together)
 
-    def _elastic_seats(self, job: Job, pools: Sequence[int], kept: Seats) -> Iterator[tuple[str, Seats]]:
+    def _elastic_seats(self, job: Workload, pools: Sequence[int], kept: Seats) -> Iterator[tuple[str, Seats]]:
         """A job's tasks talk at every step, so they stay within one region."""
         nodes = self.nodes
         current = nodes.pools[nodes.pool[next(iter(kept))]].region if kept else None
@@ -182,17 +182,17 @@ class Placement:
             if cheap != kept:
                 yield region, self._filled(job, near, cheap)
 
-    def _preferred(self, job: Job, pools: list[int]) -> list[int]:
+    def _preferred(self, job: Workload, pools: list[int]) -> list[int]:
         return sorted(pools, key=lambda pool: self._price(pool) * (1 + job.restart_s * self._least_rates[pool]))
 
-    def _filled(self, job: Job, pools: Sequence[int], kept: Seats) -> Seats:
+    def _filled(self, job: Workload, pools: Sequence[int], kept: Seats) -> Seats:
         seats = Counter(kept)
         for pool in pools:
             if (missing := job.workers - seats.total()) > 0:
                 seats.update(self.take(job, pool, job.shape, 1, missing, {}))
         return dict(seats)
 
-    def _with_homes(self, job: Job, region: str, seats: Seats) -> tuple[Seats, Seats] | None:
+    def _with_homes(self, job: Workload, region: str, seats: Seats) -> tuple[Seats, Seats] | None:
         """Workers give way to shards where there is not room for both."""
         pools, pool_of = self.nodes.pools, self.nodes.pool
         homes = {node: n for node, n in self.keeps(job, job.homes).items() if pools[pool_of[node]].region == region}

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Sequence
 import numpy as np
 
 from tidewise.control.fleet import timing
-from tidewise.control.fleet.capacity import Job, Seats
+from tidewise.control.fleet.capacity import Seats, Workload
 from tidewise.control.fleet.placement import Placement
 from tidewise.control.fleet.timing import Stage
 
@@ -23,12 +23,12 @@ class Planner:
         self._step_s, self._review_s = step_s, review_s
         self._dedicated = [pool.kind == "dedicated" for pool in self._nodes.pools]
 
-    def plan(self, now_s: float, jobs: Collection[Job]) -> dict[Job, tuple[Seats, Seats]]:
+    def plan(self, now_s: float, jobs: Collection[Workload]) -> dict[Workload, tuple[Seats, Seats]]:
         """Seats them. Returns those that have moved, with the seats and homes that they had."""
         nodes, self._now_s = self._nodes, now_s
         self.placement.profiles.observe(now_s)
         self.placement.look(now_s)
-        self._moved: dict[Job, tuple[Seats, Seats]] = {}
+        self._moved: dict[Workload, tuple[Seats, Seats]] = {}
         self._refused: dict[Hashable, str] = {}
         self._reserved: set[int] = set()
         self._pools: dict[Hashable, list[int]] = {}
@@ -47,11 +47,11 @@ class Planner:
             self._review(job)
         return {job: had for job, had in self._moved.items() if had != (job.seats, job.homes)}
 
-    def evict(self, job: Job, node: int, now_s: float, reason: str) -> None:
+    def evict(self, job: Workload, node: int, now_s: float, reason: str) -> None:
         """It moves at the next plan, and does not come back to the node for a while."""
         job.shunned[node], job.review_s, job.cause = now_s + SHUN_S, -math.inf, reason
 
-    def _review(self, job: Job) -> None:
+    def _review(self, job: Workload) -> None:
         placement, now_s = self.placement, self._now_s
         if job.shunned:
             job.shunned = {node: until_s for node, until_s in job.shunned.items() if until_s > now_s}
@@ -65,7 +65,7 @@ class Planner:
         wait_s = min(self._review_s, timing.margin_s(job, now_s, self._step_s, True))
         job.review_s = now_s + (wait_s if job.seats else 0.0)
 
-    def _place(self, job: Job, kept: Seats, whole: bool) -> None:
+    def _place(self, job: Workload, kept: Seats, whole: bool) -> None:
         placement, stage = self.placement, self._stage(job, whole)
         full = sum(kept.values()) == job.workers
         if stage == Stage.DEDICATED:
@@ -96,18 +96,18 @@ class Planner:
                 if not job.shunned:
                     self._refused[alike] = job.reason
 
-    def _stage(self, job: Job, running: bool) -> Stage:
+    def _stage(self, job: Workload, running: bool) -> Stage:
         if timing.margin_s(job, self._now_s, self._step_s, False) > 0:
             patient = timing.patience_s(job, self._now_s, self._step_s, self._loss_rate) > 0
             return Stage.SPARE if patient and self._spare_fits(job) else Stage.ANY
         return Stage.DEDICATED if not running or not self._may_stay(job) else Stage.ANY
 
-    def _may_stay(self, job: Job) -> bool:
+    def _may_stay(self, job: Workload) -> bool:
         """On spare capacity, with the slack for one more restart but not for two."""
         spare = not all(self._dedicated[self._nodes.pool[node]] for node in job.seats)
         return spare and timing.margin_s(job, self._now_s, self._step_s, True) > 0
 
-    def _allowed(self, job: Job, stage: Stage, running: bool) -> list[int]:
+    def _allowed(self, job: Workload, stage: Stage, running: bool) -> list[int]:
         if (key := (job.cluster, stage)) not in self._pools:
             kinds = (stage == Stage.DEDICATED, stage != Stage.SPARE)
             ranked = self.placement.ranked
@@ -119,7 +119,7 @@ class Planner:
             return [pool for pool in pools if pool not in self._reserved]
         return pools
 
-    def _fall_back(self, job: Job, kept: Seats) -> bool:
+    def _fall_back(self, job: Workload, kept: Seats) -> bool:
         pools = self._allowed(job, Stage.DEDICATED, False)
         found, had = self.placement.best(job, pools, kept, math.inf), job.seats
         # Others make way only for a job that cannot wait, and not for one that merely cannot risk spare capacity.
@@ -134,11 +134,11 @@ class Planner:
             job.cause = "it needs dedicated capacity for its deadline"
         return True
 
-    def _make_room(self, job: Job, pools: Sequence[int], urgent: bool) -> bool:
+    def _make_room(self, job: Workload, pools: Sequence[int], urgent: bool) -> bool:
         """Evict the fewest jobs that rank below it, those with least priority and least work at stake first."""
         placement, nodes = self.placement, self._nodes
 
-        def below(other: Job) -> bool:
+        def below(other: Workload) -> bool:
             easy = urgent and timing.margin_s(other, self._now_s, self._step_s, False) > other.restart_s
             return other is not job and (other.priority < job.priority or (other.priority == job.priority and easy))
 
@@ -164,7 +164,7 @@ class Planner:
                 return True
         return False
 
-    def _cleaner_later(self, job: Job, found: tuple[Seats, Seats] | None) -> bool:
+    def _cleaner_later(self, job: Workload, found: tuple[Seats, Seats] | None) -> bool:
         if not found:
             return False
         pool = self._nodes.pools[self._nodes.pool[next(iter(found[0]))]]
@@ -172,11 +172,11 @@ class Planner:
         patience_s += job.at_risk_s if pool.kind == "dedicated" else 0.0
         return timing.cleaner_later(pool.grams_per_kwh, self._now_s, job.left_s, patience_s)
 
-    def _spare_fits(self, job: Job) -> bool:
+    def _spare_fits(self, job: Workload) -> bool:
         """A job does not wait for spare capacity that could never hold it."""
         return any(not self._dedicated[pool] and self.placement.could_hold(job, pool) for pool in job.cluster.cores)
 
-    def _why_it_waits(self, job: Job, stage: Stage, pools: Sequence[int]) -> str:
+    def _why_it_waits(self, job: Workload, stage: Stage, pools: Sequence[int]) -> str:
         if not job.cluster.cores:
             return "its cluster is no longer in fleet.toml"
         if stage == Stage.SPARE:
@@ -191,7 +191,7 @@ class Planner:
             self._reserved.update(pool for pool in roomy if self._dedicated[pool] and pool in pools)
         return "no node has room"
 
-    def _seat(self, job: Job, seats: Seats, homes: Seats) -> None:
+    def _seat(self, job: Workload, seats: Seats, homes: Seats) -> None:
         if (seats, homes) != (job.seats, job.homes):
             if job.seats:
                 self._refused.clear()
@@ -199,5 +199,5 @@ class Planner:
             self.placement.seat(job, seats, homes)
 
 
-def _stake(job: Job) -> tuple[int, float, int]:
+def _stake(job: Workload) -> tuple[int, float, int]:
     return job.priority, (job.unsaved_s + job.restart_s) * job.shape.cores * job.workers, -job.id

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from tidewise.control.fleet.capacity import DAY_S, HOUR_S, Job
+from tidewise.control.fleet.capacity import DAY_S, HOUR_S, Workload
 
 DOUBT = 0.02  # of the work left, for an estimate that is too low
 RESERVE = 3.0  # restarts' worth of slack that is kept for each loss that is expected
@@ -20,11 +20,11 @@ class Stage(IntEnum):
     DEDICATED = 2  # one more loss could make it late
 
 
-def slack_s(job: Job, now_s: float) -> float:
+def slack_s(job: Workload, now_s: float) -> float:
     return job.deadline_s - now_s - job.left_s if job.deadline_s < math.inf else math.inf
 
 
-def margin_s(job: Job, now_s: float, step_s: float, staying: bool) -> float:
+def margin_s(job: Workload, now_s: float, step_s: float, staying: bool) -> float:
     """The slack beyond what it takes to lose spare capacity, and to start again on dedicated."""
     if job.deadline_s == math.inf:
         return math.inf
@@ -32,7 +32,7 @@ def margin_s(job: Job, now_s: float, step_s: float, staying: bool) -> float:
     return slack_s(job, now_s) - needed_s
 
 
-def patience_s(job: Job, now_s: float, step_s: float, loss_rate: float) -> float:
+def patience_s(job: Workload, now_s: float, step_s: float, loss_rate: float) -> float:
     """How long it can wait, and still afford the restarts that spare capacity is expected to bring."""
     if job.deadline_s == math.inf:
         return 0.0

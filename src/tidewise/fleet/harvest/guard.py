@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from tidewise.control.yielding import Signs, Stance, Yielding
 from tidewise.fleet.harvest.isolation import Isolation
-from tidewise.fleet.harvest.job import HELD, PASSED_ON, Job
 from tidewise.fleet.harvest.market import Market
+from tidewise.fleet.harvest.process_tree import HELD, PASSED_ON, ProcessTree
 from tidewise.fleet.harvest.service import Service
 from tidewise.fleet.harvest.telling import Teller
 
@@ -38,7 +38,7 @@ class Guard:
         """Returns the command's exit status."""
         self._teller = Teller(command, self._law, self._market, self._note)
         signal.pthread_sigmask(signal.SIG_BLOCK, HELD)
-        job = Job(command, isolation, grace_s)
+        job = ProcessTree(command, isolation, grace_s)
         try:
             if self._market:
                 self._market.watch()
@@ -54,7 +54,7 @@ class Guard:
         finally:
             job.close()
 
-    def _tick(self, job: Job, ticks: int, now_s: float, elapsed_s: float) -> None:
+    def _tick(self, job: ProcessTree, ticks: int, now_s: float, elapsed_s: float) -> None:
         service, market, was = self._service, self._market, self._law.stance
         if not ticks % SURVEY_EVERY or ticks in (2, 5):  # most commands start their children at once
             job.survey()
@@ -80,7 +80,7 @@ class Guard:
         elif stance != was and (stance >= Stance.PAUSE or stance == Stance.RUN or was == Stance.RUN):
             self._say(now_s, f"{stance.name.capitalize()}: {self._law.reason}")
 
-    def _enforce(self, job: Job, stance: Stance, risen: bool, ticks: int, now_s: float) -> None:
+    def _enforce(self, job: ProcessTree, stance: Stance, risen: bool, ticks: int, now_s: float) -> None:
         elsewhere = self._cores - self._service.cores
         job.confine(elsewhere if elsewhere and stance > Stance.RUN else self._cores)
         resting = stance == Stance.PAUSE or (stance == Stance.THROTTLE and not elsewhere and ticks % DUTY > 0)
@@ -92,7 +92,7 @@ class Guard:
         elif stance == Stance.EVICT:
             job.kill()
 
-    def _pass_on(self, job: Job, received: signal.struct_siginfo, grace_s: float) -> None:
+    def _pass_on(self, job: ProcessTree, received: signal.struct_siginfo, grace_s: float) -> None:
         number = received.si_signo
         if number in PASSED_ON:
             with suppress(ProcessLookupError):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tidewise.control.yielding import Stance, Yielding
 from tidewise.fleet import files
-from tidewise.fleet.harvest.job import Job
 from tidewise.fleet.harvest.market import Market
+from tidewise.fleet.harvest.process_tree import ProcessTree
 
 EVERY_S = 1.0
 CALM_S = 2.0  # a shorter break does not end a pause, or a job that is starved in spells would never be moved
@@ -34,7 +34,7 @@ class Teller:
         self._told, self._told_s, self._cpu_s = Stance.RUN, time.monotonic(), 0.0
         self._since_s = self._paused_s = 0.0
 
-    def tell(self, job: Job, status: int | None = None) -> None:
+    def tell(self, job: ProcessTree, status: int | None = None) -> None:
         """Call it at every tick, and with the status at the end."""
         stance, clock_s, now_s = self._law.stance, time.monotonic(), time.time()
         if stance >= Stance.PAUSE:

@@ -7,7 +7,7 @@ import math
 import random
 
 from tidewise.control.fleet import timing
-from tidewise.control.fleet.capacity import Job
+from tidewise.control.fleet.capacity import Workload
 from tidewise.control.fleet.placement import Placement
 from tidewise.control.fleet.planner import Planner
 
@@ -19,10 +19,10 @@ class Greedy(Planner):
         super().__init__(placement, step_s, review_s)
         self._random = random.Random(0)
 
-    def _behind(self, job: Job, ahead_s: float) -> bool:
+    def _behind(self, job: Workload, ahead_s: float) -> bool:
         return False
 
-    def _review(self, job: Job) -> None:
+    def _review(self, job: Workload) -> None:
         job.shunned = {node: until_s for node, until_s in job.shunned.items() if until_s > self._now_s}
         if self.placement.keeps(job, job.seats) != job.seats:
             self._seat(job, {}, {})
@@ -41,11 +41,11 @@ class Greedy(Planner):
         else:
             job.review_s += slack_s - job.restart_s
 
-    def _fall_back_on_any(self, job: Job) -> None:
+    def _fall_back_on_any(self, job: Workload) -> None:
         if not self._take(job, True):
             self._take(job, False)
 
-    def _take(self, job: Job, dedicated: bool) -> bool:
+    def _take(self, job: Workload, dedicated: bool) -> bool:
         pools = [pool for pool in job.cluster.cores if self._dedicated[pool] == dedicated]
         for pool in sorted(pools, key=lambda pool: (self._nodes.pools[pool].price, self._random.random())):
             if seats := self.placement.take(job, pool, job.shape, job.workers, job.workers, {}):
@@ -61,9 +61,9 @@ class UniformProgress(Greedy):
         super().__init__(placement, step_s, review_s)
         self._paces: dict[int, float] = {}
 
-    def _review(self, job: Job) -> None:
+    def _review(self, job: Workload) -> None:
         self._paces.setdefault(job.id, job.left_s / (job.deadline_s - job.waiting_since_s))
         super()._review(job)
 
-    def _behind(self, job: Job, ahead_s: float) -> bool:
+    def _behind(self, job: Workload, ahead_s: float) -> bool:
         return job.left_s > self._paces[job.id] * (job.deadline_s - self._now_s - ahead_s)

@@ -10,7 +10,7 @@ from tidewise._errors import InputError
 from tidewise.allocate.problem import Floats
 from tidewise.control.energy import Power, carbon_kg
 from tidewise.control.fleet import tuning
-from tidewise.control.fleet.capacity import DAY_S, HOUR_S, PRICES, SHARD, Cluster, Job, Seats, Shape
+from tidewise.control.fleet.capacity import DAY_S, HOUR_S, PRICES, SHARD, Cluster, Seats, Shape, Workload
 from tidewise.control.fleet.placement import REMOTE_SPEED, Placement
 from tidewise.control.fleet.planner import Planner
 from tidewise.control.fleet.profiles import DailyPattern, Profiles
@@ -59,7 +59,7 @@ class World:
         workers = np.maximum(np.floor(sizes + random.random(count)), 1).astype(int).tolist()
         regions = random.choice(self.machines.regions, count).tolist()
         self.jobs = [
-            Job(
+            Workload(
                 number,
                 self.cluster,
                 WORKER,
@@ -80,13 +80,13 @@ class World:
         self._stalled_s, self._unsaved_s, self._speeds = np.zeros((3, count))
         self._every_s = np.full(count, math.inf)
         self._held = np.zeros((count, len(KINDS)))  # cores
-        self._throttled: dict[Job, None] = {}  # those on a service's machines
+        self._throttled: dict[Workload, None] = {}  # those on a service's machines
         self._restarts, self._elastic = 0, elastic
 
     def run(self, planner: Planner | None = None, on_day: Callable[[], None] = lambda: None) -> Outcome:
         nodes, scene = self.nodes, self.scene
         self._planner = planner = planner or self.planner(Planner)
-        active: dict[Job, None] = {}
+        active: dict[Workload, None] = {}
         carbon, arrived, power = DailyPattern(1), 0, Power()
         core_s, lent, grams = np.zeros(len(KINDS)), [], 0.0
         for step in range((WARM_UP_DAYS + scene.days + LAST_DAYS) * DAY_STEPS):
@@ -114,15 +114,15 @@ class World:
     def planner(self, kind: type[Planner]) -> Planner:
         return kind(Placement(self.nodes, Profiles(self.nodes), 0.0), STEP_S, REVIEW_S)
 
-    def pace(self, job: Job, speeds: list[float]) -> float:
+    def pace(self, job: Workload, speeds: list[float]) -> float:
         """From its workers' speeds. A step ends when the last of them has done its share."""
         shares = tuning.shares(speeds) if job.shards else [1 / len(speeds)] * len(speeds)
         return min(speed / share for speed, share in zip(speeds, shares, strict=True)) / job.workers
 
-    def checkpoint_every_s(self, job: Job) -> float:
+    def checkpoint_every_s(self, job: Workload) -> float:
         return tuning.checkpoint_every_s(SAVING_S, self._planner.placement.rollback_rate(job))
 
-    def _moved(self, job: Job, seats: Seats, homes: Seats) -> None:
+    def _moved(self, job: Workload, seats: Seats, homes: Seats) -> None:
         number, nodes = job.id, self.nodes
         if any(self.machines.lost[node] for node in homes):
             self._left_s[number] += self._unsaved_s[number]
@@ -147,13 +147,13 @@ class World:
         if self._held[number, KINDS.index("idle")]:
             self._throttled[job] = None
 
-    def _overhead(self, job: Job) -> float:
+    def _overhead(self, job: Workload) -> float:
         if not job.shards:
             return 1.0
         remote = job.data_region not in ("", self.nodes.pools[self.nodes.pool[next(iter(job.seats))]].region)
         return (REMOTE_SPEED if remote else 1.0) / (1 + SAVING_S / float(self._every_s[job.id]))
 
-    def _work(self, now_s: float, active: dict[Job, None]) -> Floats:
+    def _work(self, now_s: float, active: dict[Workload, None]) -> Floats:
         """Returns the core-seconds that were held, by the kind of pool."""
         paces = np.minimum(self.nodes.spare / np.maximum(self.nodes.held[:, 0], 1e-9), 1.0).tolist()
         for job in self._throttled:

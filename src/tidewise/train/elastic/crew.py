@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidewise.contracts.arrays import Array
-from tidewise.train.client import Client, Contact
+from tidewise.train.client import Contact, ShardClient
 from tidewise.train.group import Group, join
 from tidewise.train.wire import Op
 
@@ -56,7 +56,7 @@ class Journal:
         self._full = self.whole_from > first
 
 
-class Member(Client):
+class Member(ShardClient):
     def __init__(self, contact: Contact, rank: int, on_push: Callable[[Any, Any], None] = lambda *_: None) -> None:
         super().__init__(contact, rank)
         self._on_push = on_push

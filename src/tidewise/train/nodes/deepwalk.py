@@ -13,7 +13,7 @@ from tidewise.train.group import Group
 from tidewise.train.models import Settings
 from tidewise.train.nodes.adjacency import chance, walks
 from tidewise.train.nodes.task import Task
-from tidewise.train.store import Store
+from tidewise.train.store import EmbeddingStore
 from tidewise.train.table import pieces
 
 NEGATIVES = 5  # for each place on a walk, and shared by all its window
@@ -25,7 +25,9 @@ class DeepWalk:
 
     most, unjudged, patience = 30, 10, 3
 
-    def __init__(self, task: Task, tokens: Tokens | None, settings: Settings, store: Store, threads: int) -> None:
+    def __init__(
+        self, task: Task, tokens: Tokens | None, settings: Settings, store: EmbeddingStore, threads: int
+    ) -> None:
         self._task, self._settings, self._store = task, settings, store
         weights = task.adjacency.weights
         self._running = np.append(0, weights.cumsum()) if len(weights) else np.zeros(0)

@@ -27,7 +27,7 @@ from tidewise.train.passes import Passes, refuse_launchers, stopped, writing
 from tidewise.train.quality import Quality
 from tidewise.train.server import staleness_of
 from tidewise.train.stepping import joined
-from tidewise.train.store import LocalStore, Store
+from tidewise.train.store import EmbeddingStore, LocalStore
 
 MODELS = {"deepwalk": "tidewise.train.nodes.deepwalk:DeepWalk", "graphsage": "tidewise.train.nodes.sage:GraphSage"}
 FOR_LINKS = {"dropout": 0.2, "l2": 1e-5, "dense_lr": 0.002}  # edges are plenty, where labels are few
@@ -90,7 +90,9 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
     return Outcome(final, bundle, len(store.table), task.held_rows, Quality(figures))
 
 
-def _work(group: Group, store: Store, job: Job, start: Start, task: Task, tokens: Tokens | None) -> Checkpoint | None:
+def _work(
+    group: Group, store: EmbeddingStore, job: Job, start: Start, task: Task, tokens: Tokens | None
+) -> Checkpoint | None:
     """None if asked to stop. A pass that was cut short is begun again."""
     model, passes = _model(job, start, task, tokens, store, group.size), Passes(job, start, group)
     if start.folder:
@@ -125,7 +127,7 @@ def _work(group: Group, store: Store, job: Job, start: Start, task: Task, tokens
     return passes.checkpoint()
 
 
-def _model(job: Job, start: Start, task: Task, tokens: Any, store: Store, workers: int) -> NodeModel:
+def _model(job: Job, start: Start, task: Task, tokens: Any, store: EmbeddingStore, workers: int) -> NodeModel:
     settings = settings_of(start.checkpoint.settings)
     model: NodeModel = named(MODELS[job.model])(task, tokens, settings, store, job.threads_each(workers))
     return model

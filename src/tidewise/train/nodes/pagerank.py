@@ -21,7 +21,7 @@ from tidewise.train.nodes.results import publish_scores
 from tidewise.train.nodes.spreading import is_spread, spread
 from tidewise.train.passes import refuse_launchers, writing
 from tidewise.train.quality import Quality
-from tidewise.train.store import Store
+from tidewise.train.store import EmbeddingStore
 
 TOLERANCE = 5e-7  # of the errors of all the ranks together
 ADDING = {"dim": 1, "optimizer": "sgd", "lr": 1.0, "scale": 0.0}  # a table that subtracts what is pushed
@@ -54,7 +54,7 @@ def ranks(into: Adjacency, alpha: float, most: int | None = None, group: Group |
     return _iterate(into, _outgoing(into), alpha, most, group or Group(), lambda shares: shares)
 
 
-def _shared(group: Group, store: Store, into: Adjacency, alpha: float, most: int | None) -> tuple[Array, int]:
+def _shared(group: Group, store: EmbeddingStore, into: Adjacency, alpha: float, most: int | None) -> tuple[Array, int]:
     cuts = into.starts.searchsorted(np.arange(group.size) * into.starts[-1] / group.size)
     first, last = np.append(cuts, len(into.starts) - 1)[group.rank : group.rank + 2]
     span, own = slice(into.starts[first], into.starts[last]), np.arange(first, last)

@@ -19,7 +19,7 @@ from tidewise.train.models import Batch, Settings
 from tidewise.train.nodes.adjacency import sample
 from tidewise.train.nodes.task import LEARNED, Task
 from tidewise.train.stepping import fields_of, row_gradients, taken
-from tidewise.train.store import Store
+from tidewise.train.store import EmbeddingStore
 from tidewise.train.table import pieces
 
 TEMPERATURE = 0.2  # of the cosines, in the softmax over a batch's targets
@@ -61,7 +61,7 @@ class Sage(nn.Module):
 class GraphSage:
     """A pass is over the labelled nodes, or else the edges. Scoring takes every neighbour, a layer at a time."""
 
-    def __init__(self, task: Task, tokens: Tokens, settings: Settings, store: Store, threads: int) -> None:
+    def __init__(self, task: Task, tokens: Tokens, settings: Settings, store: EmbeddingStore, threads: int) -> None:
         torch.set_num_threads(threads)
         self._task, self._tokens, self._settings, self._store = task, tokens, settings, store
         outputs = len(task.labels.classes) if task.labels else settings.dim

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tidewise.train.client import Client, Contact
+from tidewise.train.client import Contact, ShardClient
 from tidewise.train.group import Group
 from tidewise.train.job import Job
 from tidewise.train.launching import on_ray
@@ -28,5 +28,5 @@ def spread(job: Job, launcher: Group, table: dict[str, Any], work: Callable[...,
 
 
 def _connected(group: Group, contact: Contact, work: Callable[..., Result], *given: Any) -> Result:
-    with Client(contact, group.rank) as client:
+    with ShardClient(contact, group.rank) as client:
         return work(group, client, *given)

@@ -21,7 +21,7 @@ HELD = {*PASSED_ON, signal.SIGCHLD, signal.SIGTSTP}
 POLL_S = 0.05
 
 
-class Job:
+class ProcessTree:
     """Call it before any thread starts, with HELD blocked."""
 
     def __init__(self, command: Sequence[str], isolation: Surroundings, grace_s: float) -> None:
