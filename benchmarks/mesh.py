@@ -13,9 +13,9 @@ from benchmarks.logs import views, write_csv
 from tidewise.contracts.checkpoint import Position
 from tidewise.tables.log import Log
 from tidewise.train import ParameterServer, launch
-from tidewise.train.feed import Feed
 from tidewise.train.group import Group
 from tidewise.train.job import Job, afresh
+from tidewise.train.loader import BatchLoader
 from tidewise.train.models import learner_of, settings_of
 from tidewise.train.stepping import learn
 from tidewise.train.store import LocalStore
@@ -27,8 +27,8 @@ def steps(group, data, spec, settings, server, count):
     """Each step's mean loss, the dense parameters that this process holds, and its CPU time for a step."""
     store = server.client(group.rank) if server else LocalStore(settings.table())
     learner, losses = learner_of("transformer", spec, settings, 1), []
-    feed, times_s = Feed(spec, settings.batch, 0, 0, group), []
-    for step in islice(feed.steps(Log(data, feed.columns), Position()), count):
+    loader, times_s = BatchLoader(spec, settings.batch, 0, 0, group), []
+    for step in islice(loader.steps(Log(data, loader.columns), Position()), count):
         start_s = time.process_time()
         losses.append(group.sum(learn(learner, store, step.batch, spec.fields, group))[0] / settings.batch)
         times_s.append(time.process_time() - start_s)

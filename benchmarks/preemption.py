@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from benchmarks import logs
 from tidewise.contracts.arrays import read_arrays
-from tidewise.contracts.assignment import FOLDER_VARIABLE, NODE_LABEL, Assignment, Seat, Standing
+from tidewise.contracts.assignment import FOLDER_VARIABLE, NODE_LABEL, Assignment, Heartbeat, Seat
 from tidewise.contracts.checkpoint import checkpoints, table_files
 from tidewise.contracts.spec import Feature, Label, Spec
 from tidewise.train.cluster import OBJECT_STORE_BYTES, private_environment
@@ -132,7 +132,7 @@ class Storm:
     def _settled(self, running, recoveries, gone):
         """Once every seat is taken and learning."""
         while not running.done():
-            standing = Standing.read(self._folder)
+            standing = Heartbeat.read(self._folder)
             if standing and standing.state == "training" and standing.serial == self._serial:
                 pids = {task.pid for task in (*standing.workers, *standing.shards)} - set(gone)
                 if len(pids) == 4 and sum(standing.recoveries.values()) >= recoveries and standing.rows:
@@ -167,7 +167,7 @@ def main():
         while storm.left:
             with ThreadPoolExecutor(1) as pool:
                 storm.upset(running := pool.submit(fit, job))
-            outcome, counts, standing = running.result(), learned_counts(job.out), Standing.read(folder)
+            outcome, counts, standing = running.result(), learned_counts(job.out), Heartbeat.read(folder)
             wrong = sum(counts.get(key) != steps for key, steps in expected.items()) + len(counts.keys() - expected)
             recoveries += standing.recent
             print(

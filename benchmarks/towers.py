@@ -17,9 +17,9 @@ from benchmarks import logs
 from tidewise.contracts.checkpoint import Position
 from tidewise.features.pooling import Tokens
 from tidewise.tables.log import Log
-from tidewise.train.feed import Feed
 from tidewise.train.group import Group
 from tidewise.train.job import Job, afresh
+from tidewise.train.loader import BatchLoader
 from tidewise.train.models import Batch, settings_of
 from tidewise.train.store import LocalStore
 from tidewise.train.towers import Retriever
@@ -55,8 +55,8 @@ def python_batches(path, batch, hashed):
     return DataLoader(rows, batch_sampler=BatchSampler(RandomSampler(rows), batch, False), collate_fn=collate)
 
 
-def compiled_batches(path, feed):
-    for step in feed.steps(Log(path, feed.columns), Position()):
+def compiled_batches(path, loader):
+    for step in loader.steps(Log(path, loader.columns), Position()):
         tokens = step.batch.tokens
         bags = np.arange(tokens.rows).repeat(np.diff(tokens.starts)) * 4 + tokens.fields
         yield tokens.keys, np.bincount(bags), False, tokens
@@ -81,7 +81,7 @@ def in_pytorch(batches, learner, settings):
 
 def on_the_table(job, start, ahead):
     trainer = Trainer(job, start, Group(), LocalStore(settings_of(start.checkpoint.settings).table()))
-    steps, begun = trainer.feed.steps(Log(job.data, trainer.feed.columns), Position()), time.perf_counter()
+    steps, begun = trainer.loader.steps(Log(job.data, trainer.loader.columns), Position()), time.perf_counter()
     if ahead:
         trainer.learn(steps)
     for step in steps:
@@ -105,11 +105,11 @@ def main():
         def plain(batches):
             return in_pytorch(batches, Retriever("dssm", spec, settings, options.threads), settings)
 
-        feed = Feed(spec, settings.batch, 0, 0, Group())
+        loader = BatchLoader(spec, settings.batch, 0, 0, Group())
         stages = {
             "plain script": plain(lambda: python_batches(path, settings.batch, fill_then_hash)),
             "hash first, then fill": plain(lambda: python_batches(path, settings.batch, hash_then_fill)),
-            "compiled reading and hashing": plain(lambda: compiled_batches(path, feed)),
+            "compiled reading and hashing": plain(lambda: compiled_batches(path, loader)),
             "Table, with distinct keys and a fused update": on_the_table(job, start, ahead=False),
             "the reader in its own thread": on_the_table(job, start, ahead=True),
         }

@@ -41,9 +41,11 @@ def test_a_trainer_moves_on_a_notice_and_a_job_outlives_its_node_and_its_schedul
 
             def training_on(node):
                 assert rig.job(number).state in ("waiting", "running") and rig.job(number).attempts < 2, rig.log(number)
-                standing = rig.scheduler.tracked[number].standing
-                there = standing and standing.state == "training" and [each.node for each in standing.workers] == [node]
-                return there and standing.rows and standing
+                heartbeat = rig.scheduler.tracked[number].heartbeat
+                there = (
+                    heartbeat and heartbeat.state == "training" and [each.node for each in heartbeat.workers] == [node]
+                )
+                return there and heartbeat.rows and heartbeat
 
             before = rig.until(lambda: training_on("lent"))
             assert [each.node for each in before.shards] == ["n0"]

@@ -14,7 +14,7 @@ from tests.agent.probes import eventually
 from tests.fleet.rig import COUNTER, TWO_POOLS, rigged
 from tests.fleet.test_harvest import agent, process, states  # noqa: F401
 from tests.train.logs import clicks, write
-from tidewise.contracts.assignment import Assignment, Standing
+from tidewise.contracts.assignment import Assignment, Heartbeat
 from tidewise.contracts.job import Record, Request
 from tidewise.fleet import files
 
@@ -223,7 +223,7 @@ def test_a_node_under_notice_is_not_empty_until_the_trainer_says_that_it_has_mov
     for _ in range(4):
         rig.step()
         assert busy.exists()
-    Standing(at_s=time.time(), state="training", serial=Assignment.read(attempt).serial).write(attempt)
+    Heartbeat(at_s=time.time(), state="training", serial=Assignment.read(attempt).serial).write(attempt)
     rig.until(lambda: not busy.exists())
 
 

@@ -20,10 +20,10 @@ from tidewise.serve.current import Model
 from tidewise.tables.log import Log
 from tidewise.tables.parsing import Parser
 from tidewise.train import following
-from tidewise.train.feed import Feed
 from tidewise.train.fitting import StoppedError, fit
 from tidewise.train.group import Group
 from tidewise.train.job import Job
+from tidewise.train.loader import BatchLoader
 
 SPEC = Spec(label=Label(column="y", negative="0", positive="1"), features=(Feature(name="k", kind="id"),))
 
@@ -36,13 +36,16 @@ def test_no_row_is_lost_or_repeated_as_the_workers_change(tmp_path, monkeypatch)
     parquet.write_table(pa.Table.from_pylist(rows[271:]), tmp_path / "c.parquet", row_group_size=17)
     position, seen = Position(), []
     for size in [3, 1, 2, 5, 4] * 4:
-        feeds = [Feed(SPEC, 7, 0, 0.1, Group(rank, size)) for rank in range(size)]
-        steps = [list(islice(feed.steps(Log(tmp_path, feed.columns), position), 4)) for feed in feeds]
+        loaders = [BatchLoader(SPEC, 7, 0, 0.1, Group(rank, size)) for rank in range(size)]
+        steps = [list(islice(loader.steps(Log(tmp_path, loader.columns), position), 4)) for loader in loaders]
         assert len({tuple(step.position.model_dump_json() for step in own) for own in steps}) == 1
         seen += [key for own in steps for step in own for key in step.batch.keys]
         position = Position.model_validate_json(steps[0][-1].position.model_dump_json()) if steps[0] else position
     held = [
-        key for feed in feeds for batch in feed.validation(Log(tmp_path, feed.columns), False) for key in batch.keys
+        key
+        for loader in loaders
+        for batch in loader.validation(Log(tmp_path, loader.columns), False)
+        for key in batch.keys
     ]
     assert 20 < len(held) < 60 and len(seen + held) == len(set(seen + held)) == 400
 

@@ -7,8 +7,8 @@ from tidewise.contracts.spec import Feature, Spec
 from tidewise.features.pooling import Tokens, as_stored, pool, unpool
 from tidewise.features.scorer import session
 from tidewise.train.dense import Classifier
-from tidewise.train.feed import batch_of
 from tidewise.train.group import Group
+from tidewise.train.loader import batch_of
 from tidewise.train.models import Settings, learner_of
 from tidewise.train.towers import Retriever
 

@@ -13,11 +13,11 @@ from tidewise.contracts.checkpoint import DENSE, Checkpoint, checkpoints
 from tidewise.contracts.model import Bundle
 from tidewise.tables.log import Log
 from tidewise.train import quality
-from tidewise.train.feed import Feed
 from tidewise.train.fitting import fit
 from tidewise.train.fused import ExpSums
 from tidewise.train.group import Group
 from tidewise.train.job import Job, Start
+from tidewise.train.loader import BatchLoader
 from tidewise.train.models import settings_of
 from tidewise.train.networks import DeepFm
 from tidewise.train.store import LocalStore
@@ -34,8 +34,8 @@ def trained_scores(model, out, data):
     checkpoint = Checkpoint.load(folder)
     store = LocalStore(settings_of(checkpoint.settings).table())
     trainer = Trainer(Job(model, data, out, threads=1), Start(checkpoint, folder), Group(), store)
-    (block,) = Log(data, trainer.feed.columns).blocks()
-    (batch,) = Feed(checkpoint.spec, len(block), 0, 0, Group()).batches(block, np.arange(len(block)))
+    (block,) = Log(data, trainer.loader.columns).blocks()
+    (batch,) = BatchLoader(checkpoint.spec, len(block), 0, 0, Group()).batches(block, np.arange(len(block)))
     assert set(read_arrays(folder / DENSE)) == set(trainer.learner.state())
     return trainer.learner.scores(trainer.fields(batch, store.peek(batch.keys)))
 

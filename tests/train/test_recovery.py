@@ -78,18 +78,18 @@ def test_a_worker_that_dies_between_its_pushes_counts_once_and_is_fenced(ray, tm
 
 def test_a_dead_shard_is_rebuilt_from_the_journals_or_else_the_job_goes_back(ray, tmp_path, monkeypatch):
     job = watched(tmp_path)
-    with job.running() as standing:
-        ray[standing.shards[1]].die()  # before any checkpoint
+    with job.running() as heartbeat:
+        ray[heartbeat.shards[1]].die()  # before any checkpoint
         job.settled(task=1)
         job.until(lambda now: now.saved_rows)
-        ray[standing.shards[0]].die()
-        standing = job.settled(task=2)
-        ray[standing.shards[0]].die(), ray[standing.workers[0]].die()  # whose journal goes with it
-        standing = job.until(lambda now: now.recoveries["job"] == 1 and len(now.workers) == 2)
+        ray[heartbeat.shards[0]].die()
+        heartbeat = job.settled(task=2)
+        ray[heartbeat.shards[0]].die(), ray[heartbeat.workers[0]].die()  # whose journal goes with it
+        heartbeat = job.until(lambda now: now.recoveries["job"] == 1 and len(now.workers) == 2)
         monkeypatch.setattr(crew, "JOURNAL_BYTES", 0)
-        job.until(lambda now: now.rows > standing.rows + 40)
-        ray[standing.shards[1]].die()
-        job.until(lambda now: sum(now.recoveries.values()) > sum(standing.recoveries.values()))
+        job.until(lambda now: now.rows > heartbeat.rows + 40)
+        ray[heartbeat.shards[1]].die()
+        job.until(lambda now: sum(now.recoveries.values()) > sum(heartbeat.recoveries.values()))
     assert job.each_row_counted_once() and network_took_each_step_once(job)
 
 
@@ -97,18 +97,18 @@ def test_a_dead_shard_is_rebuilt_from_the_journals_or_else_the_job_goes_back(ray
 def test_assignments_move_tasks_and_change_the_crew_without_losing_a_step(ray, tidewise, tmp_path, mode):
     job = watched(tmp_path, mode=mode)
     job.assign(workers=[Seat(node="b"), Seat(node="c")], stable=["a"])
-    with job.running() as standing:
-        assert [task.node for task in (*standing.workers, *standing.shards)] == [*"bcaa"]
+    with job.running() as heartbeat:
+        assert [task.node for task in (*heartbeat.workers, *heartbeat.shards)] == [*"bcaa"]
         job.assign(workers=[Seat(node="b"), Seat(node="c")], stable=["a", "c"], leaving=["a", "b"])
-        standing = job.settled(migration=3)
-        assert {task.node for task in (*standing.workers, *standing.shards)} == {"c"}
+        heartbeat = job.settled(migration=3)
+        assert {task.node for task in (*heartbeat.workers, *heartbeat.shards)} == {"c"}
         job.assign(workers=[Seat(share=1), Seat(share=2, threads=2), Seat(share=5)], every_s=0)
-        standing = job.settled(migration=3)
-        assert [task.share for task in standing.workers] == pytest.approx([0.125, 0.25, 0.625])
-        assert [task.threads for task in standing.workers] == [1, 2, 1]
+        heartbeat = job.settled(migration=3)
+        assert [task.share for task in heartbeat.workers] == pytest.approx([0.125, 0.25, 0.625])
+        assert [task.threads for task in heartbeat.workers] == [1, 2, 1]
         job.until(lambda now: now.saved_rows % 801)
         (tmp_path / "assignment.json").write_text("{")
-        job.until(lambda now: now.rows > standing.rows + 100)
+        job.until(lambda now: now.rows > heartbeat.rows + 100)
     assert job.each_row_counted_once() and network_took_each_step_once(job)
     if mode == "sync":
         fit(replace(job.job, out=tmp_path / "calm", epochs=job.passes, workers=1, shards=None))
@@ -119,8 +119,8 @@ def test_assignments_move_tasks_and_change_the_crew_without_losing_a_step(ray, t
 def test_with_nowhere_to_go_it_saves_and_an_evicted_task_does_not_bounce_back(ray, tmp_path):
     job = watched(tmp_path, workers=1, shards=1)
     job.assign(workers=[Seat(node="b")])
-    with job.running() as standing:
-        ray[standing.workers[0]].host._noticed = True
+    with job.running() as heartbeat:
+        ray[heartbeat.workers[0]].host._noticed = True
         assert job.settled(migration=1).workers[0].node != "b"
         job.assign(workers=[Seat()], leaving=[*"abc"])
         job.until(lambda now: now.saved_rows % 801)
@@ -142,15 +142,15 @@ def test_a_slow_worker_gets_fewer_rows_and_a_stopped_one_is_left_out_until_it_wa
 
     monkeypatch.setattr(worker.Trainer, "fields", slowly)
     monkeypatch.setattr(pace, "WINDOW_S", 0.2)
-    with job.running() as standing:
-        slow.append(ray[standing.workers[1]])
-        standing = job.until(lambda now: now.workers[1].share < 0.25)
-        assert standing.workers[1].rows_per_s < standing.workers[0].rows_per_s
+    with job.running() as heartbeat:
+        slow.append(ray[heartbeat.workers[1]])
+        heartbeat = job.until(lambda now: now.workers[1].share < 0.25)
+        assert heartbeat.workers[1].rows_per_s < heartbeat.workers[0].rows_per_s
         monkeypatch.setattr(supervisor, "STALLED_S", 1.5)
         slow[0].awake.clear()
         job.until(lambda now: len(now.workers) == 1 and now.recoveries["task"])
         slow[0].awake.set()
-        job.until(lambda now: [task.pid for task in now.workers] == [task.pid for task in standing.workers])
+        job.until(lambda now: [task.pid for task in now.workers] == [task.pid for task in heartbeat.workers])
     assert job.each_row_counted_once()
 
 

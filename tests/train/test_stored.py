@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.train.logs import predicted
-from tidewise.contracts.assignment import Assignment, Standing
+from tidewise.contracts.assignment import Assignment, Heartbeat
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.spec import Spec
 from tidewise.train import Table
@@ -39,8 +39,8 @@ def test_a_table_has_its_rows_and_its_optimizers_state():
     assert table.peek([-(2**63), 7]).ravel() == pytest.approx([-1, 1, -1.6, 0])
 
 
-def test_an_assignment_a_standing_and_the_manuals_example():
+def test_an_assignment_a_heartbeat_and_the_manuals_example():
     assert Assignment.read(STORED / "assignment").workers[0].share == 2
-    assert Standing.read(STORED / "assignment").recent[0].tier == "task"
+    assert Heartbeat.read(STORED / "assignment").recent[0].tier == "task"
     example = re.search(r"```json\n(.*?)```", (ROOT / "docs" / "recovery.md").read_text(), re.DOTALL)[1]
     assert Assignment.model_validate_json(example).leaving == ("spot-3",)

@@ -4,9 +4,9 @@ import numpy as np
 from tidewise.contracts.checkpoint import Checkpoint, checkpoints
 from tidewise.contracts.model import Bundle
 from tidewise.tables.log import Log
-from tidewise.train.feed import Feed
 from tidewise.train.group import Group
 from tidewise.train.job import Job, Start
+from tidewise.train.loader import BatchLoader
 from tidewise.train.trees import boosting
 from tidewise.train.trees.columns import Columns, Piece
 
@@ -17,8 +17,8 @@ def boosted_scores(out, data, learned="train.csv"):
     checkpoint = Checkpoint.load(folder)
     job = Job("gbdt", data.with_name(learned), out, holdout=checkpoint.holdout)
     columns = Columns(checkpoint.spec, boosting._read(job, Start(checkpoint, None), Group())[0], Group())
-    feed = Feed(checkpoint.spec, 10_000, 0, 0, Group())
-    (block,) = Log(data, feed.columns).blocks()
-    matrix = columns.matrix(list(map(Piece.of, feed.batches(block, np.arange(len(block))))), learned=False)
+    loader = BatchLoader(checkpoint.spec, 10_000, 0, 0, Group())
+    (block,) = Log(data, loader.columns).blocks()
+    matrix = columns.matrix(list(map(Piece.of, loader.batches(block, np.arange(len(block))))), learned=False)
     trees = Bundle.load(out).rows_learned * checkpoint.course.epochs // checkpoint.course.rows
     return lightgbm.Booster(model_file=folder / boosting.TREES).predict(matrix, num_iteration=trees, num_threads=1)

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.preemption import learned_counts
 from tests.train.logs import until, write
-from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Standing
+from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Heartbeat
 from tidewise.contracts.checkpoint import Checkpoint, checkpoints
 from tidewise.contracts.spec import Feature, Label, Spec
 from tidewise.train.fitting import StoppedError, fit
@@ -38,10 +38,10 @@ class Watched:
             patch.setenv(FOLDER_VARIABLE, str(self.folder))
             self.result = pool.submit(fit, self.job, self.launcher)
             try:
-                yield self.until(lambda standing: standing.rows_per_s)
+                yield self.until(lambda heartbeat: heartbeat.rows_per_s)
             finally:
                 self.launcher.stopping.set()
-            assert isinstance(self.result.exception(), StoppedError) and Standing.read(self.folder).state == "stopped"
+            assert isinstance(self.result.exception(), StoppedError) and Heartbeat.read(self.folder).state == "stopped"
         self.passes = Checkpoint.load(checkpoints(self.job.out)[-1]).position.epoch + 1
         fit(replace(self.job, epochs=self.passes, resume=True, workers=1, shards=None, address=None))
 
@@ -52,14 +52,14 @@ class Watched:
     def until(self, condition):
         def met():
             assert not self.result.done(), self.result.result()
-            standing = Standing.read(self.folder)
-            return standing if standing and condition(standing) else None
+            heartbeat = Heartbeat.read(self.folder)
+            return heartbeat if heartbeat and condition(heartbeat) else None
 
         return until(met)
 
     def settled(self, migration=0, task=0, job=0):
         counts = {"migration": migration, "task": task, "job": job}
-        standing = self.until(
+        heartbeat = self.until(
             lambda now: (
                 sum(now.recoveries.values()) >= sum(counts.values())
                 and (now.state, now.serial) == ("training", self._serial)
@@ -67,8 +67,8 @@ class Watched:
                 == len((Assignment.read(self.folder) or Assignment()).workers or "a" * self.job.workers)
             )
         )
-        assert standing.recoveries == counts, standing.recent
-        return standing
+        assert heartbeat.recoveries == counts, heartbeat.recent
+        return heartbeat
 
     def each_row_counted_once(self):
         counts = learned_counts(self.job.out)

@@ -46,7 +46,7 @@ class Assignment(_Letter, frozen=True, extra="forbid"):
 
     format: Literal["tidewise.assignment"] = "tidewise.assignment"
     version: Literal[1] = 1
-    serial: NonNegativeInt = 0  # the writer's own; `Standing` repeats it
+    serial: NonNegativeInt = 0  # the writer's own; `Heartbeat` repeats it
     workers: tuple[Seat, ...] | None = Field(default=None, min_length=1, max_length=MAX_WORKERS)
     address: str | None = None  # of the Ray cluster; this and the next two count only at the start
     shards: int | None = Field(default=None, ge=1, le=MAX_WORKERS)
@@ -77,7 +77,7 @@ class Recovery(BaseModel, frozen=True):
     lost_steps: NonNegativeInt = 0  # learned again
 
 
-class Standing(_Letter, frozen=True):
+class Heartbeat(_Letter, frozen=True):
     """Written about once a second, and at each change. Counts are of this run of the command."""
 
     FILE: ClassVar[str] = "standing.json"

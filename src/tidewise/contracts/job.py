@@ -71,7 +71,7 @@ class Attempt(BaseModel):
     cpu_s: float = 0.0
     useful_core_s: float = 0.0  # this and the next are lost if it ends unsaved
     unsaved_s: float = 0.0
-    saved_rows: int | None = None  # by its own word, if it writes a standing
+    saved_rows: int | None = None  # by its own word, if it writes a heartbeat
     recoveries: dict[str, int] = {}  # within the command; this and the next are in the account already
     paused_s: float = 0.0
     serial: int = 0  # of its last assignment

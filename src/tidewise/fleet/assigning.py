@@ -34,7 +34,7 @@ class Assigner:
             self._tune(roster.placement, now_s)
         names = self._in_order()
         speeds = [self._speeds.get(name, 1.0) for name in names]
-        tasks = tracked.standing.workers if tracked.standing else ()
+        tasks = tracked.heartbeat.workers if tracked.heartbeat else ()
         # A trainer that has timed all its workers divides the rows better than the nodes' spare cores can.
         timed = [task.node for task in tasks if task.rows_per_s] == names
         shares = [None] * len(names) if timed or min(speeds) > THROTTLED else tuning.shares(speeds)
@@ -63,14 +63,14 @@ class Assigner:
         if fresh != self._last:
             record.attempt.serial, tracked.changed = record.attempt.serial + 1, True
             self._last = fresh.model_copy(update={"serial": record.attempt.serial})
-        elif tracked.standing and tracked.standing.serial == record.attempt.serial:
+        elif tracked.heartbeat and tracked.heartbeat.serial == record.attempt.serial:
             record.attempt.vacating.clear()
         return self._last
 
     def occupied(self) -> set[str]:
         """The nodes on which its tasks are, or are to be."""
-        tracked, standing = self._tracked, self._tracked.standing
-        tasks = (*standing.workers, *standing.shards) if standing else ()
+        tracked, heartbeat = self._tracked, self._tracked.heartbeat
+        tasks = (*heartbeat.workers, *heartbeat.shards) if heartbeat else ()
         vacating = tracked.record.attempt.vacating if tracked.record.attempt else ()
         return {*tracked.record.seats, *tracked.record.homes, *vacating, *(task.node for task in tasks)}
 
@@ -85,18 +85,18 @@ class Assigner:
         return [name or free.pop(0) for name in kept]
 
     def _tune(self, placement: Placement, now_s: float) -> None:
-        tracked, job, standing, self._tuned_s = self._tracked, self._tracked.job, self._tracked.standing, now_s
+        tracked, job, heartbeat, self._tuned_s = self._tracked, self._tracked.job, self._tracked.heartbeat, now_s
         self._speeds = {self._roster.names[node]: round(float(placement.speeds[node]), 1) for node in job.seats}
-        saving_s = standing.saving_s if standing and standing.saving_s else ASSUMED_SAVING_S
+        saving_s = heartbeat.saving_s if heartbeat and heartbeat.saving_s else ASSUMED_SAVING_S
         every_s = tuning.checkpoint_every_s(saving_s, placement.rollback_rate(job) + CRASH_RATE)
         if not tracked.every_s or not 0.8 < every_s / tracked.every_s < 1.25:
             tracked.every_s = round(every_s)
         most = tracked.request.workers or 1
         if timing.margin_s(job, now_s, 0.0, False) <= 0:
             job.workers = most
-        elif standing and standing.state == "training" and sum(job.seats.values()) == job.workers:
-            own = [task.rows_per_s for task in standing.workers]
-            job.workers = tuning.workers(job.workers, most, standing.rows_per_s, own)
+        elif heartbeat and heartbeat.state == "training" and sum(job.seats.values()) == job.workers:
+            own = [task.rows_per_s for task in heartbeat.workers]
+            job.workers = tuning.workers(job.workers, most, heartbeat.rows_per_s, own)
         if sum(job.seats.values()) > job.workers:
             slowest = min(job.seats, key=lambda node: placement.speeds[node])
             seats = {node: count - (node == slowest) for node, count in job.seats.items()}

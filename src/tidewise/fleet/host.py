@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tidewise._errors import InputError
-from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Standing
+from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Heartbeat
 from tidewise.control.yielding import Stance
 from tidewise.fleet import files, runner
 from tidewise.fleet.harvest.service import Service
@@ -57,7 +57,7 @@ class Sighting:
     log_from: int
     log: bytes = b""
     cpu_s: float = 0.0
-    standing: Standing | None = None
+    heartbeat: Heartbeat | None = None
     ended_s: float | None = None  # once all of its log has been sent
     status: int | None = None  # none, if it vanished
     told: str = ""  # why it was told to leave
@@ -206,7 +206,7 @@ class Host:
             log.seek(log_bytes)
             sighting.log = log.read(CHUNK_BYTES)
         with suppress(InputError):
-            sighting.standing = Standing.read(attempt)
+            sighting.heartbeat = Heartbeat.read(attempt)
         if not running and len(sighting.log) < CHUNK_BYTES:
             sighting.ended_s, sighting.status = pulse.get("ended_s", _last_heard_s(attempt)), pulse.get("status")
             sighting.told, sighting.killed = pulse.get("told", ""), pulse.get("killed", False)

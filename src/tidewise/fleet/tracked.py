@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from tidewise.contracts.assignment import Standing
+from tidewise.contracts.assignment import Heartbeat
 from tidewise.contracts.job import Attempt
 from tidewise.control.fleet import lifecycle
 from tidewise.control.fleet.capacity import HOUR_S, PRICES, SHARD, Cluster, Shape, Workload
@@ -46,7 +46,7 @@ class Tracked:
             waiting_since_s=record.submitted_s,
             shunned=self._numbered(record.shunned),
         )
-        self.standing: Standing | None = None
+        self.heartbeat: Heartbeat | None = None
         self.every_s: float | None = None  # between the checkpoints that it was told to write
         self.seen = False  # its node has the attempt
         self.changed = False  # in a way that must be on disk before anything follows from it
@@ -74,7 +74,7 @@ class Tracked:
         record.attempt = Attempt(
             node=node, life=self._roster.members[node].life, gpus=gpus, began_s=now_s, counted_s=now_s
         )
-        record.attempts, self.standing, self.seen, self._yielded = record.attempts + 1, None, False, {}
+        record.attempts, self.heartbeat, self.seen, self._yielded = record.attempts + 1, None, False, {}
         self.note_seats()
         self.meet("start", "", now_s)
 
@@ -107,8 +107,8 @@ class Tracked:
             return
         self.seen = True
         self._count(attempt, sighting, min(sighting.ended_s or now_s, now_s))
-        if sighting.standing:
-            self._read(attempt, sighting.standing)
+        if sighting.heartbeat:
+            self._read(attempt, sighting.heartbeat)
         if sighting.ended_s is not None:
             self._end(attempt, sighting, now_s)
         self.estimate()
@@ -138,7 +138,7 @@ class Tracked:
         record, roster, shape = self.record, self._roster, self.job.shape
         elapsed_s, attempt.counted_s = max(until_s - attempt.counted_s, 0.0), max(until_s, attempt.counted_s)
         cpu_s, attempt.cpu_s = max(sighting.cpu_s - attempt.cpu_s, 0.0), max(sighting.cpu_s, attempt.cpu_s)
-        starting = bool(self.request.workers) and (not sighting.standing or sighting.standing.state == "starting")
+        starting = bool(self.request.workers) and (not sighting.heartbeat or sighting.heartbeat.state == "starting")
         for seats, each in ((record.seats, shape), (record.homes, SHARD)):
             for name, count in seats.items():
                 if name in roster.members:
@@ -161,20 +161,20 @@ class Tracked:
         prices = [pool.price for pool in self._roster.pools if pool.kind == "dedicated"]
         self.record.dedicated_cost = self.record.account.dedicated_cost(min(prices, default=PRICES["dedicated"]))
 
-    def _read(self, attempt: Attempt, standing: Standing) -> None:
-        record, self.standing = self.record, standing
-        if standing.whole_done:
-            record.done = min(max(standing.whole_done, 0.0), 1.0)
-        if standing.saved_rows > (attempt.saved_rows or 0):
+    def _read(self, attempt: Attempt, heartbeat: Heartbeat) -> None:
+        record, self.heartbeat = self.record, heartbeat
+        if heartbeat.whole_done:
+            record.done = min(max(heartbeat.whole_done, 0.0), 1.0)
+        if heartbeat.saved_rows > (attempt.saved_rows or 0):
             record.failures *= attempt.saved_rows is None  # the first may be an earlier attempt's checkpoint
             record.resumes, attempt.unsaved_s, attempt.useful_core_s = True, 0.0, 0.0
-        attempt.saved_rows = standing.saved_rows
-        for tier, count in standing.recoveries.items():
+        attempt.saved_rows = heartbeat.saved_rows
+        for tier, count in heartbeat.recoveries.items():
             record.account.recoveries[tier] += max(count - attempt.recoveries.get(tier, 0), 0)
             attempt.recoveries[tier] = count
         cores = self.request.cores * sum(record.seats.values()) + SHARD.cores * sum(record.homes.values())
-        record.account.lose(cores * max(standing.paused_s - attempt.paused_s, 0.0))
-        attempt.paused_s = standing.paused_s
+        record.account.lose(cores * max(heartbeat.paused_s - attempt.paused_s, 0.0))
+        attempt.paused_s = heartbeat.paused_s
 
     def _end(self, attempt: Attempt, sighting: Sighting, now_s: float) -> None:
         record, status, evicted = self.record, sighting.status, self.evicted_from(attempt.node)
@@ -190,7 +190,7 @@ class Tracked:
         record.failures += 1
         reason = "its runner vanished" if status is None else f"it ended with status {status}"
         # Status 1 from a trainer may be a task that it could not recover. From another command it is its own fault.
-        passing = status is None or status > 128 or (status == 1 and self.standing is not None)
+        passing = status is None or status > 128 or (status == 1 and self.heartbeat is not None)
         if passing and not evicted and record.failures < MAX_FAILURES:
             return self._interrupt(attempt, reason, False, now_s)
         record.attempt = None

@@ -19,11 +19,11 @@ from tidewise.features.scorer import Scorer
 from tidewise.tables.log import STDIN, Log, Pipe
 from tidewise.train.client import Contact, ShardClient
 from tidewise.train.export import bundle_of, with_int8
-from tidewise.train.feed import Feed
 from tidewise.train.following import POLL_S, follow
 from tidewise.train.group import Group, launched, launcher_group, master_address, own_address
 from tidewise.train.inference import OneClassError
 from tidewise.train.job import SPEC, Job, Start, afresh, resumed
+from tidewise.train.loader import BatchLoader
 from tidewise.train.models import MODELS, learner_of, recipe_of, settings_of
 from tidewise.train.precision import with_precision
 from tidewise.train.quality import Quality, ranking_quality, retrieval_quality
@@ -99,7 +99,7 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
             trainer = Trainer(job, start, launcher, store)
             scheduler.tell(state="training")
             if job.follow:
-                log.columns, log.partly = trainer.feed.columns, False
+                log.columns, log.partly = trainer.loader.columns, False
                 return follow(job, trainer, log, store, launcher)  # type: ignore[func-returns-value]
             last = trainer.run()
             del trainer, store  # the export needs the memory
@@ -156,8 +156,8 @@ def _conclude(job: Job, last: Path) -> Outcome:
     learner.restore(read_arrays(folder / DENSE))
     bundle = bundle_of(job.out, best, learner.graph(), folder)
     scorer, quality = Scorer(job.out, bundle), Quality()
-    feed = Feed(best.spec, 2048, 0, job.held_share, Group())
-    held = feed.validation(Log(job.validation or job.data, feed.columns), bool(job.validation))
+    loader = BatchLoader(best.spec, 2048, 0, job.held_share, Group())
+    held = loader.validation(Log(job.validation or job.data, loader.columns), bool(job.validation))
     if held and recipe_of(job.model).towers:
         quality = retrieval_quality(scorer, held)
     elif held:

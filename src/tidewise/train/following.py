@@ -10,9 +10,9 @@ from tidewise._errors import InputError
 from tidewise.contracts.model import Bundle
 from tidewise.tables.log import Log, Pipe
 from tidewise.train.export import bundle_of, outgrown
-from tidewise.train.feed import Step
 from tidewise.train.group import Group
 from tidewise.train.job import Job
+from tidewise.train.loader import Step
 from tidewise.train.store import EmbeddingStore
 from tidewise.train.trainer import Trainer
 
@@ -31,7 +31,7 @@ def follow(job: Job, trainer: Trainer, log: Log, store: EmbeddingStore, group: G
     faults: list[InputError] = []
     while not (faults or group.stopping.is_set() or (isinstance(log, Pipe) and log.ended)):
         rows = trainer.course.rows
-        trainer.learn(_for(job.every_s, trainer.feed.steps(log, trainer.position), faults))
+        trainer.learn(_for(job.every_s, trainer.loader.steps(log, trainer.position), faults))
         idle, now_s = trainer.course.rows == rows, time.monotonic()
         if trainer.course.rows > exported_rows and now_s - exported_s >= (IDLE_EXPORT_S if idle else job.every_s):
             if now_s >= next_save_s:

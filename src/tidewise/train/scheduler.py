@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tidewise._errors import InputError
-from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Standing
+from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Heartbeat
 from tidewise.train.group import Group
 from tidewise.train.job import Job
 from tidewise.train.trainer import ENOUGH_ROWS, MAX_EPOCHS, Progress
@@ -34,7 +34,7 @@ class Scheduler:
         self.say: Callable[[Any], None] = launcher.note
         self._read_s = self._written_s = -math.inf
         self._since = 0, 0.0
-        self.standing = Standing(at_s=0, state="starting", epochs=job.epochs)
+        self.heartbeat = Heartbeat(at_s=0, state="starting", epochs=job.epochs)
 
     def assignment(self) -> Assignment:
         """The last good one."""
@@ -49,11 +49,11 @@ class Scheduler:
         return self._assignment
 
     def tell(self, urgent: bool = True, **changes: Any) -> None:
-        before, self.standing = self.standing, self.standing.model_copy(update=changes)
-        if self._folder and ((urgent and self.standing != before) or time.monotonic() - self._written_s >= WRITE_S):
+        before, self.heartbeat = self.heartbeat, self.heartbeat.model_copy(update=changes)
+        if self._folder and ((urgent and self.heartbeat != before) or time.monotonic() - self._written_s >= WRITE_S):
             self._written_s = time.monotonic()
             with suppress(InputError, OSError):  # the scheduler's full disk must not end the job
-                self.standing.model_copy(update={"at_s": time.time()}).write(self._folder)
+                self.heartbeat.model_copy(update={"at_s": time.time()}).write(self._folder)
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -83,8 +83,8 @@ class Scheduler:
                 "rows": course.rows,
             }
             rows, seconds = course.rows - self._since[0], course.seconds - self._since[1]
-            if rows <= 0 or not 0 < seconds < WRITE_S or not self.standing.rows_per_s:
-                changes["rows_per_s"] = rows / seconds if min(rows, seconds) > 0 else self.standing.rows_per_s
+            if rows <= 0 or not 0 < seconds < WRITE_S or not self.heartbeat.rows_per_s:
+                changes["rows_per_s"] = rows / seconds if min(rows, seconds) > 0 else self.heartbeat.rows_per_s
                 self._since = course.rows, course.seconds
             changes |= dict(zip(("saved_rows", "saved_at_s", "saving_s"), note.saved or (), strict=False))
             self._launcher.every_s = self.assignment().every_s

@@ -16,9 +16,9 @@ from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.checkpoint import Checkpoint, Course, Position
 from tidewise.features.pooling import pool, unpool
 from tidewise.tables.log import Log
-from tidewise.train.feed import Ahead, Feed, Step
 from tidewise.train.group import Group
 from tidewise.train.job import Job, Start
+from tidewise.train.loader import Ahead, BatchLoader, Step
 from tidewise.train.models import Batch, learner_of, settings_of
 from tidewise.train.store import EmbeddingStore
 
@@ -63,7 +63,9 @@ class Trainer:
         self.spec, self.settings = start.checkpoint.spec, settings_of(start.checkpoint.settings)
         self.position, self.course = start.checkpoint.position, start.checkpoint.course.model_copy(deep=True)
         self.learner = learner_of(job.model, self.spec, self.settings, job.threads_each(group.size))
-        self.feed = Feed(self.spec, self.settings.batch, self.settings.seed, job.held_share, group, job.teacher)
+        self.loader = BatchLoader(
+            self.spec, self.settings.batch, self.settings.seed, job.held_share, group, job.teacher
+        )
         self.saved = start.folder
         self._saved_s = self._met_s = time.monotonic()
         self._own, self._since_point, self._meeting_steps = StepTotals(), np.zeros(2), 1
@@ -99,13 +101,13 @@ class Trainer:
 
     def run(self) -> Path | None:
         """Passes until the validation loss stops falling. Returns the last checkpoint, or None if asked to stop."""
-        job, log = self._job, Log(self._job.data, self.feed.columns)
+        job, log = self._job, Log(self._job.data, self.loader.columns)
         if not self.course.steps:
             self._validation()  # a bad row among them fails now, and not after a pass
         while self.course.epochs == self.position.epoch or self._wants_more():
             if self.course.epochs > self.position.epoch:
                 self.position = Position(epoch=self.course.epochs)
-            if not self.learn(self.feed.steps(log, self.position)):
+            if not self.learn(self.loader.steps(log, self.position)):
                 self.save()
                 return None
             if not self.course.rows:
@@ -216,7 +218,9 @@ class Trainer:
     def _validation(self) -> list[Batch]:
         if self._held is None:
             job = self._job
-            self._held = self.feed.validation(Log(job.validation or job.data, self.feed.columns), bool(job.validation))
+            self._held = self.loader.validation(
+                Log(job.validation or job.data, self.loader.columns), bool(job.validation)
+            )
         return self._held
 
     def _validate(self) -> list[float]:

@@ -36,14 +36,14 @@ class Record:
     def stepped(self, first_s: float, last_s: float, short: bool) -> None:
         """While the job is `short` of a worker, the pause in which that one joins belongs to the last recovery."""
         if self._paused:
-            pause_s, standing = max(first_s - (self._stepped_s or first_s), 0), self._scheduler.standing
+            pause_s, heartbeat = max(first_s - (self._stepped_s or first_s), 0), self._scheduler.heartbeat
             if self._short and not self._open:
                 self._recent[-1] = self._recent[-1].model_copy(update={"pause_s": self._recent[-1].pause_s + pause_s})
-            counts = dict(standing.recoveries)
+            counts = dict(heartbeat.recoveries)
             for each in self._open:
                 counts[each.tier] += 1
                 self._recent.append(each.model_copy(update={"pause_s": pause_s}))
                 self._scheduler.say(f"{each.cause}; {REMEDIES[each.tier]} after a pause of {pause_s:.1f} s")
             self._short, self._open, self._paused = short and (self._short or bool(self._open)), [], False
-            self._scheduler.tell(recoveries=counts, recent=tuple(self._recent), paused_s=standing.paused_s + pause_s)
+            self._scheduler.tell(recoveries=counts, recent=tuple(self._recent), paused_s=heartbeat.paused_s + pause_s)
         self._stepped_s = max(self._stepped_s, last_s)

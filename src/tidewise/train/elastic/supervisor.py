@@ -87,9 +87,9 @@ class Supervisor:
 
     def _halt(self) -> None:
         """Ask the workers to stop between two steps. Those of a split model save a checkpoint first."""
-        shard, standing = self._roster.shards[0], self._scheduler.standing
+        shard, heartbeat = self._roster.shards[0], self._scheduler.heartbeat
         assert shard is not None
-        end_s = time.monotonic() + HALTING_S + 3 * self._pace.step_s + standing.saving_s
+        end_s = time.monotonic() + HALTING_S + 3 * self._pace.step_s + heartbeat.saving_s
         self._winding_up = self._roster.split
         if not self._winding_up:
             shard.ask("halt")
@@ -337,5 +337,5 @@ class Supervisor:
         state = "training" if self._learning else "recovering" if self._generation else "starting"
         settled = not (roster.stranded or roster.successors) and len(members) == len(roster.seats)
         in_force = self._learning and settled and members == self._wanted() and not any(t.retired for t in members)
-        serial = roster.assignment.serial if in_force else self._scheduler.standing.serial
+        serial = roster.assignment.serial if in_force else self._scheduler.heartbeat.serial
         self._scheduler.tell(state=state, workers=workers, shards=shards, serial=serial)

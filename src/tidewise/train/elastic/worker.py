@@ -62,7 +62,7 @@ class WorkerTask:
         store = LocalStore({**settings_of(self._first.settings).table(), "max_bytes": None})
         job = replace(self._job, follow=True, threads=1)  # which writes no checkpoint
         trainer = Trainer(job, Start(self._first, None), Group(), store)
-        steps = trainer.feed.steps(Log(job.data, trainer.feed.columns), Position())
+        steps = trainer.loader.steps(Log(job.data, trainer.loader.columns), Position())
         trainer.learn(step for _, step in zip(range(1), steps, strict=False))
         index.find(index.index_of(keys := np.arange(2)), index.shard_of(keys, 2))
         if trainer.learner.state():

@@ -17,11 +17,11 @@ from tidewise.tables.log import Log
 from tidewise.train.federation.common import MOST_PASSES, PATIENCE, UNJUDGED_PASSES, check, telling
 from tidewise.train.federation.link import Link, Meeting, Note
 from tidewise.train.federation.secure import Averager, Contributor
-from tidewise.train.feed import Feed
 from tidewise.train.fitting import Outcome
 from tidewise.train.group import Group
 from tidewise.train.inference import OneClassError
 from tidewise.train.job import Job, Start, afresh
+from tidewise.train.loader import BatchLoader
 from tidewise.train.models import Batch, learner_of, settings_of
 from tidewise.train.passes import Passes, bundle_with, writing
 from tidewise.train.precision import with_precision
@@ -151,14 +151,14 @@ class Party:
 
     def __init__(self, job: Job, checkpoint: Checkpoint) -> None:
         self._job, self._checkpoint, self._settings = job, checkpoint, settings_of(checkpoint.settings)
-        self._feed = Feed(checkpoint.spec, self._settings.batch, self._settings.seed, job.holdout, Group())
-        self._log, self._round = Log(job.data, self._feed.columns), 0
-        self._held = self._feed.validation(self._log, False)
+        self._loader = BatchLoader(checkpoint.spec, self._settings.batch, self._settings.seed, job.holdout, Group())
+        self._log, self._round = Log(job.data, self._loader.columns), 0
+        self._held = self._loader.validation(self._log, False)
 
     def census(self) -> tuple[int, Array]:
         """Its rows to learn, and the keys that enough of them have."""
         counts, rows, positives = Table(1, "sgd", 1.0, scale=0), 0, 0.0
-        for batch, *_ in self._feed.steps(self._log, Position()):
+        for batch, *_ in self._loader.steps(self._log, Position()):
             owners = np.arange(batch.tokens.rows).repeat(np.diff(batch.tokens.starts))
             once = np.unique(owners << 32 | batch.places) & index.ROW_MASK
             counts.push(batch.keys, -np.bincount(once, minlength=len(batch.keys))[:, None])
@@ -182,7 +182,7 @@ class Party:
             bins = ((np.log(chances / (1 - chances)) / LOGIT_RANGE + 1) * BINS / 2).clip(0, BINS - 1).astype(int)
             sums[1] += learner.loss(fields, batch)
             sums[2:] += np.bincount(bins + BINS * batch.labels.astype(int), minlength=2 * BINS)
-        for batch, *_ in self._feed.steps(self._log, Position(epoch=self._round)):
+        for batch, *_ in self._loader.steps(self._log, Position(epoch=self._round)):
             sums[0], rows = sums[0] + self._learn(batch), rows + len(batch.labels)
         self._round += 1
         return [*(now - before for now, before in zip(self.shared.arrays(), given, strict=True)), GAIN * sums / rows]

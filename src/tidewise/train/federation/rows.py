@@ -12,8 +12,8 @@ from tidewise.features.ids import id_keys
 from tidewise.features.transform import Transform
 from tidewise.tables.blocks import Block
 from tidewise.tables.parsing import Parser
-from tidewise.train.feed import batch_of
 from tidewise.train.inference import infer_spec
+from tidewise.train.loader import batch_of
 from tidewise.train.models import Batch, Learner
 from tidewise.train.stepping import joined, taken
 from tidewise.train.table import Table

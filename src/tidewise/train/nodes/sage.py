@@ -13,8 +13,8 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.features import index
 from tidewise.features.pooling import Tokens
-from tidewise.train.feed import batch_of
 from tidewise.train.group import Group
+from tidewise.train.loader import batch_of
 from tidewise.train.models import Batch, Settings
 from tidewise.train.nodes.adjacency import sample
 from tidewise.train.nodes.task import LEARNED, Task

@@ -12,11 +12,11 @@ from tidewise.contracts.checkpoint import FOLDER, Position
 from tidewise.features.scorer import Scorer
 from tidewise.tables.log import Log
 from tidewise.train.cluster import node_address
-from tidewise.train.feed import Feed
 from tidewise.train.fitting import Outcome, _absolute
 from tidewise.train.group import TIMEOUT, Group
 from tidewise.train.job import Job, Start, afresh, resumed
 from tidewise.train.launching import on_ray
+from tidewise.train.loader import BatchLoader
 from tidewise.train.models import Batch, Settings, settings_of
 from tidewise.train.passes import Passes, bundle_with, refuse_launchers, stopped, writing
 from tidewise.train.quality import Quality, ranking_quality
@@ -128,9 +128,9 @@ def _read(job: Job, start: Start, group: Group) -> tuple[list[Piece], list[Batch
     spec, settings = start.checkpoint.spec, settings_of(start.checkpoint.settings)
     small = settings.batch < Settings().batch  # a small log was given a hundredth of its rows
     size = settings.batch if small else PIECE_ROWS
-    feed = Feed(spec, size, settings.seed, job.held_share, group, job.teacher)
-    pieces = [Piece.of(step.batch) for step in feed.steps(Log(job.data, feed.columns), Position())]
-    whole = Feed(spec, PIECE_ROWS, settings.seed, job.held_share, Group())
+    loader = BatchLoader(spec, size, settings.seed, job.held_share, group, job.teacher)
+    pieces = [Piece.of(step.batch) for step in loader.steps(Log(job.data, loader.columns), Position())]
+    whole = BatchLoader(spec, PIECE_ROWS, settings.seed, job.held_share, Group())
     return pieces, whole.validation(Log(job.validation or job.data, whole.columns), bool(job.validation))
 
 

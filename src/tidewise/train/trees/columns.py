@@ -59,21 +59,19 @@ class Columns:
         self._prior, self._totals, self._fields = positives / rows, self._tallies.sum(1), spec.fields
         kinds = np.array([feature.kind for feature in spec.features for _ in range(feature.fields)])
         counts, sparse = self._totals[:, 0], (kinds == "sparse")[fields]
-        standing = _standing(fields[sparse], counts[sparse], self.keys[sparse])
-        owners, standing = np.flatnonzero(sparse)[standing < OWN_COLUMNS], standing[standing < OWN_COLUMNS]
+        ranks = _ranks(fields[sparse], counts[sparse], self.keys[sparse])
+        owners, ranks = np.flatnonzero(sparse)[ranks < OWN_COLUMNS], ranks[ranks < OWN_COLUMNS]
         self._lifted = ~np.isin(kinds, ("number", "constant"))[fields]
         self._lifted[owners] = False
 
-        self.rows = np.zeros((len(self.keys), 2 + standing.max(initial=0)), np.float32)
+        self.rows = np.zeros((len(self.keys), 2 + ranks.max(initial=0)), np.float32)
         self.rows[:, 0] = self._lifted * self._lifts(self._totals)
         nudge = (counts >= COMMON_ROWS) * index.shard_of(self.keys, 1024) / 1024
         self.rows[:, 1] = (self._lifted & ~sparse) * np.log(counts + nudge)  # a key seen once is like one never seen
-        self.rows[owners, 1 + standing] = 1
+        self.rows[owners, 1 + ranks] = 1
         used = np.zeros((spec.fields, self.rows.shape[1]), bool)
         used[kinds == "number", 0] = True
-        used[fields[self._lifted], 0] = used[fields[self._lifted & ~sparse], 1] = used[fields[owners], 1 + standing] = (
-            True
-        )
+        used[fields[self._lifted], 0] = used[fields[self._lifted & ~sparse], 1] = used[fields[owners], 1 + ranks] = True
         used[np.isin(kinds, ("id", "ids", "history")), :2] = True  # these may share their keys with another field
         self.used = np.flatnonzero(used)
         """Which of a row's fields x dim numbers are columns."""
@@ -141,11 +139,11 @@ def _merged(parts: Iterable[tuple[Array, Array, Array]]) -> tuple[Array, Array, 
     return keys, fields, tallies
 
 
-def _standing(fields: Array, counts: Array, keys: Array) -> Array:
+def _ranks(fields: Array, counts: Array, keys: Array) -> Array:
     """How many keys of the same field are commoner."""
-    order, standing = np.lexsort((keys, -counts, fields)), np.zeros(len(keys), np.int64)
-    standing[order] = np.arange(len(keys)) - fields[order].searchsorted(fields[order])
-    return standing
+    order, ranks = np.lexsort((keys, -counts, fields)), np.zeros(len(keys), np.int64)
+    ranks[order] = np.arange(len(keys)) - fields[order].searchsorted(fields[order])
+    return ranks
 
 
 @kernel

@@ -24,10 +24,10 @@ from tidewise.contracts.stored import replacing
 from tidewise.features.scorer import Scorer
 from tidewise.tables.log import Log
 from tidewise.train import dispatch
-from tidewise.train.feed import Feed
 from tidewise.train.fitting import Outcome, StoppedError
 from tidewise.train.group import Group
 from tidewise.train.job import SPEC, Job, afresh
+from tidewise.train.loader import BatchLoader
 from tidewise.train.models import Settings, recipe_of, settings_of
 from tidewise.train.tuning.spaces import EPOCHS, distribution, nearest, space_of, value_of
 
@@ -248,9 +248,9 @@ def _starting_point(job: Job) -> tuple[Spec | None, Settings]:
 
 def _serving_ms(job: Job, bundle: Bundle) -> float:
     """CPU-milliseconds to score 1,000 rows whose keys are ready: the least of several timings."""
-    feed, scorer, times_s = Feed(bundle.spec, TIMED_ROWS, 0, 0, Group()), Scorer(job.out, bundle), []
-    block = next(filter(None, Log(job.data, feed.columns).blocks()))
-    tokens = next(feed.batches(block, np.arange(TIMED_ROWS) % len(block))).tokens
+    loader, scorer, times_s = BatchLoader(bundle.spec, TIMED_ROWS, 0, 0, Group()), Scorer(job.out, bundle), []
+    block = next(filter(None, Log(job.data, loader.columns).blocks()))
+    tokens = next(loader.batches(block, np.arange(TIMED_ROWS) % len(block))).tokens
     for _ in range(TIMINGS):
         start_s = time.thread_time()
         scorer(tokens)

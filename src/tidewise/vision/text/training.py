@@ -17,8 +17,8 @@ from PIL import Image
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.images import TextModel
 from tidewise.contracts.stored import replacing
-from tidewise.train.feed import Ahead
 from tidewise.train.group import Group
+from tidewise.train.loader import Ahead
 from tidewise.vision.export import graph_of
 from tidewise.vision.pictures import fitted, open_picture
 from tidewise.vision.running import checked_side

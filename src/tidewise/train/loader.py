@@ -1,4 +1,4 @@
-"""The input pipeline. Each worker has its own reader, which fills a bounded queue from a thread.
+"""The data loader. Each worker has its own reader, which fills a bounded queue from a thread.
 
 Every worker finds the same blocks, shuffles them alike and cuts the same steps. It then parses only its own rows of
 each step. So the steps do not depend on the number of workers, and one position holds for all of them.
@@ -44,7 +44,7 @@ class Step(NamedTuple):
     rows: int  # of all workers
 
 
-class Feed:
+class BatchLoader:
     def __init__(
         self, spec: Spec, batch: int, seed: int, holdout: float, group: Group, teacher: Path | None = None
     ) -> None:
