@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint bench install
+.PHONY: demo test quick lint bench install
 
 demo: $(INSTALLED)
 	$(BIN)/tidewise demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+quick: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 @tests/quick.txt
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""On real Ray nodes. `test_ray.py` runs this where the only network is loopback."""
+"""On real Ray nodes. `test_ray.py` runs these where the only network is loopback."""
 
 import sys
 
@@ -25,6 +25,17 @@ from tidewise.train.elastic import supervisor
 supervisor.STALLED_S = supervisor.HALTING_S = 60  # a busy machine is no stall
 main()
 """
+
+
+def test_a_node_joins_its_pool_and_leaves(tmp_path, monkeypatch):
+    monkeypatch.setenv("TIDEWISE_FLEET", str(tmp_path / "elsewhere"))
+    with local_cluster() as (address, _), rigged(tmp_path, SETTINGS.format(address)) as rig:
+        with process(*TIDEWISE, "fleet", "join", address, "--pool", "spot", "--name", "lent", "--cores", 1) as lent:
+            rig.until(lambda: lent.poll() is not None or rig.scheduler.view(0).pools[1].nodes)
+            assert lent.poll() is None
+            lent.terminate()
+            rig.until(lambda: lent.poll() is not None)
+        assert lent.returncode == 0
 
 
 def test_a_trainer_moves_on_a_notice_and_a_job_outlives_its_node_and_its_scheduler(tmp_path, monkeypatch):

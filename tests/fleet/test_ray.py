@@ -1,7 +1,10 @@
 import sys
 
+import pytest
+
 from tests.train.test_processes import isolated
 
 
-def test_on_ray():
-    assert "1 passed" in isolated(sys.executable, "-m", "pytest", "--tb=short", "tests/fleet/ray_cases.py")
+@pytest.mark.parametrize("case", ["joins", "moves"])
+def test_on_ray(case):
+    assert "1 passed" in isolated(sys.executable, "-m", "pytest", "--tb=short", "tests/fleet/ray_cases.py", "-k", case)

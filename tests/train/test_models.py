@@ -10,9 +10,12 @@ from tests.train.logs import auc_of, clicks, predicted, write
 from tests.train.trees import boosted_scores
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, Checkpoint, checkpoints
-from tidewise.contracts.model import Bundle
+from tidewise.contracts.model import INPUT, SCORE, Bundle
+from tidewise.contracts.spec import Feature, Spec
+from tidewise.features.scorer import session
 from tidewise.tables.log import Log
 from tidewise.train import quality
+from tidewise.train.dense import Classifier
 from tidewise.train.fitting import fit
 from tidewise.train.fused import ExpSums
 from tidewise.train.group import Group
@@ -141,3 +144,13 @@ def test_the_report_shows_its_plots_and_keeps_names_as_text(tidewise, tmp_path, 
     page = in_chromium(tmp_path / "m" / "report.html")
     assert all(f'aria-label="{name}"' in page for name in ("Loss", "ROC", "Calibration"))
     assert "<img" not in page and "&lt;img" in page
+
+
+def test_a_network_that_cannot_be_traced_is_exported_the_slow_way(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("it cannot be traced")
+
+    monkeypatch.setattr(Classifier, "_traced", refuse)
+    spec = Spec(features=tuple(Feature(name=name, kind="id") for name in "ab"))
+    learner, fields = Classifier("dcn", spec, settings_of({"dim": 4}), 1), np.ones((5, 2, 4), np.float32)
+    np.testing.assert_allclose(session(learner.graph()).run([SCORE], {INPUT: fields})[0], learner.scores(fields), 1e-5)
