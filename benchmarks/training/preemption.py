@@ -19,7 +19,7 @@ import pyarrow as pa
 from benchmarks.training import logs
 from testbed.learned import learned_counts
 from testbed.ray_cluster import local_cluster
-from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Seat, Standing
+from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Heartbeat, Seat
 from tidewise.contracts.spec import Feature, Label, Spec
 from tidewise.train.fitting import fit
 from tidewise.train.job import Job
@@ -89,7 +89,7 @@ class Storm:
     def _settled(self, running, recoveries, gone):
         """Once every seat is taken and learning."""
         while not running.done():
-            standing = Standing.read(self._folder)
+            standing = Heartbeat.read(self._folder)
             if standing and standing.state == "training" and standing.serial == self._serial:
                 pids = {task.pid for task in (*standing.workers, *standing.shards)} - set(gone)
                 if len(pids) == 4 and sum(standing.recoveries.values()) >= recoveries and standing.rows:
@@ -112,7 +112,7 @@ def main():
         features = [Feature(name=name, kind="id") for name in (*table.column_names[1:], "row")]
         spec = Spec(label=Label(column="click", negative="0", positive="1"), features=features)
         (folder / "spec.json").write_text(spec.text())
-        settings = {"optimizer": "adam", "lr": 0.003, "dim": 8, "batch": 512}
+        settings = {"optimizer": "adam", "lr": 0.003, "dim": 8, "batch": 512, "bf16": False}
         job = Job(
             options.model, data, folder / "calm", spec=folder / "spec.json", epochs=options.epochs, settings=settings
         )
@@ -124,7 +124,7 @@ def main():
         while storm.left:
             with ThreadPoolExecutor(1) as pool:
                 storm.upset(running := pool.submit(fit, job))
-            outcome, counts, standing = running.result(), learned_counts(job.out), Standing.read(folder)
+            outcome, counts, standing = running.result(), learned_counts(job.out), Heartbeat.read(folder)
             wrong = sum(counts.get(key) != steps for key, steps in expected.items()) + len(counts.keys() - expected)
             recoveries += standing.recent
             print(

@@ -1,4 +1,4 @@
-"""On real Ray nodes. `test_ray.py` runs this where the only network is loopback."""
+"""On real Ray nodes. `test_ray.py` runs these where the only network is loopback."""
 
 import sys
 
@@ -27,6 +27,17 @@ main()
 """
 
 
+def test_a_node_joins_its_pool_and_leaves(tmp_path, monkeypatch):
+    monkeypatch.setenv("TIDEWISE_FLEET", str(tmp_path / "elsewhere"))
+    with local_cluster() as (address, _), rigged(tmp_path, SETTINGS.format(address)) as rig:
+        with process(*TIDEWISE, "fleet", "join", address, "--pool", "spot", "--name", "lent", "--cores", 1) as lent:
+            rig.until(lambda: lent.poll() is not None or rig.scheduler.view(0).pools[1].nodes)
+            assert lent.poll() is None
+            lent.terminate()
+            rig.until(lambda: lent.poll() is not None)
+        assert lent.returncode == 0
+
+
 def test_a_trainer_moves_on_a_notice_and_a_job_outlives_its_node_and_its_scheduler(tmp_path, monkeypatch):
     """In one test, since each Ray node takes seconds to start."""
     monkeypatch.setenv("TIDEWISE_FLEET", str(tmp_path / "elsewhere"))  # the nodes share no folder with the scheduler
@@ -41,9 +52,11 @@ def test_a_trainer_moves_on_a_notice_and_a_job_outlives_its_node_and_its_schedul
 
             def training_on(node):
                 assert rig.job(number).state in ("waiting", "running") and rig.job(number).attempts < 2, rig.log(number)
-                standing = rig.scheduler.tracked[number].standing
-                there = standing and standing.state == "training" and [each.node for each in standing.workers] == [node]
-                return there and standing.rows and standing
+                heartbeat = rig.scheduler.tracked[number].heartbeat
+                there = (
+                    heartbeat and heartbeat.state == "training" and [each.node for each in heartbeat.workers] == [node]
+                )
+                return there and heartbeat.rows and heartbeat
 
             before = rig.until(lambda: training_on("lent"))
             assert [each.node for each in before.shards] == ["n0"]

@@ -10,14 +10,17 @@ from tests.train.logs import auc_of, clicks, predicted, write
 from tests.train.trees import boosted_scores
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, Checkpoint, checkpoints
-from tidewise.contracts.model import Bundle
+from tidewise.contracts.model import INPUT, SCORE, Bundle
+from tidewise.contracts.spec import Feature, Spec
+from tidewise.features.scorer import session
 from tidewise.tables.log import Log
 from tidewise.train import quality
-from tidewise.train.feed import Feed
+from tidewise.train.dense import Classifier
 from tidewise.train.fitting import fit
 from tidewise.train.fused import ExpSums
 from tidewise.train.group import Group
 from tidewise.train.job import Job, Start
+from tidewise.train.loader import BatchLoader
 from tidewise.train.models import settings_of
 from tidewise.train.networks import DeepFm
 from tidewise.train.store import LocalStore
@@ -34,8 +37,8 @@ def trained_scores(model, out, data):
     checkpoint = Checkpoint.load(folder)
     store = LocalStore(settings_of(checkpoint.settings).table())
     trainer = Trainer(Job(model, data, out, threads=1), Start(checkpoint, folder), Group(), store)
-    (block,) = Log(data, trainer.feed.columns).blocks()
-    (batch,) = Feed(checkpoint.spec, len(block), 0, 0, Group()).batches(block, np.arange(len(block)))
+    (block,) = Log(data, trainer.loader.columns).blocks()
+    (batch,) = BatchLoader(checkpoint.spec, len(block), 0, 0, Group()).batches(block, np.arange(len(block)))
     assert set(read_arrays(folder / DENSE)) == set(trainer.learner.state())
     return trainer.learner.scores(trainer.fields(batch, store.peek(batch.keys)))
 
@@ -141,3 +144,13 @@ def test_the_report_shows_its_plots_and_keeps_names_as_text(tidewise, tmp_path, 
     page = in_chromium(tmp_path / "m" / "report.html")
     assert all(f'aria-label="{name}"' in page for name in ("Loss", "ROC", "Calibration"))
     assert "<img" not in page and "&lt;img" in page
+
+
+def test_a_network_that_cannot_be_traced_is_exported_the_slow_way(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("it cannot be traced")
+
+    monkeypatch.setattr(Classifier, "_traced", refuse)
+    spec = Spec(features=tuple(Feature(name=name, kind="id") for name in "ab"))
+    learner, fields = Classifier("dcn", spec, settings_of({"dim": 4}), 1), np.ones((5, 2, 4), np.float32)
+    np.testing.assert_allclose(session(learner.graph()).run([SCORE], {INPUT: fields})[0], learner.scores(fields), 1e-5)

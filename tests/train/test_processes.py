@@ -24,7 +24,8 @@ def isolated(*command):
     prefix = ["unshare", "--map-root-user", "--net", sys.executable, "-c", RAISE_LOOPBACK]
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
         prefix = []
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "MASTER_PORT": str(free_port())}
+    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+    environment = {**os.environ, "PYTHONPATH": paths, "MASTER_PORT": str(free_port())}
     ended = subprocess.run(
         [*prefix, *map(str, command)], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900
     )
@@ -47,6 +48,7 @@ def test_under_a_launcher_two_workers_equal_one(launcher, tidewise, tmp_path):
     # Each pass ends on a step of one row, which leaves the second worker with none.
     data, flags = write(tmp_path / "log.csv", clicks(641)), ("--epochs", 2, "--holdout", 0, "--json")
     model = "fm" if launcher == "torchrun" else "lr"
+    flags += ("--set", "bf16=false") if model == "fm" else ()
     out = isolated(*start, "-m", "tidewise", "train", model, data, "--out", tmp_path / "two", *flags)
     tidewise("train", model, data, "--out", tmp_path / "one", *flags)
     assert json.loads(out)["rows"] == 1282 and len(list(tmp_path.glob("two/checkpoints/00000002/table-*"))) == 2

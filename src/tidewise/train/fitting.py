@@ -17,19 +17,20 @@ from tidewise.contracts.model import Bundle
 from tidewise.contracts.stored import replacing
 from tidewise.features.scorer import Scorer
 from tidewise.tables.log import STDIN, Log, Pipe
-from tidewise.train.client import Client, Contact
+from tidewise.train.client import Contact, ShardClient
 from tidewise.train.export import bundle_of, with_int8
-from tidewise.train.feed import Feed
 from tidewise.train.following import POLL_S, follow
 from tidewise.train.group import Group, launched, launcher_group, master_address, own_address
 from tidewise.train.inference import OneClassError
 from tidewise.train.job import SPEC, Job, Start, afresh, resumed
+from tidewise.train.loader import BatchLoader
 from tidewise.train.models import MODELS, learner_of, recipe_of, settings_of
+from tidewise.train.precision import with_precision
 from tidewise.train.quality import Quality, ranking_quality, retrieval_quality
 from tidewise.train.scheduler import Scheduler
 from tidewise.train.server import ParameterServer, staleness_of
 from tidewise.train.shard import Shard
-from tidewise.train.store import LocalStore, Store
+from tidewise.train.store import EmbeddingStore, LocalStore
 from tidewise.train.trainer import Trainer
 
 FOLLOWED_SAMPLE_ROWS = 100  # a spec is not inferred from fewer, while more may come
@@ -80,6 +81,8 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
                     draft.write_text(start.checkpoint.spec.text(), encoding="utf-8")
         if job.epochs == 0:
             return None
+        say = launcher.note if first else lambda _: None
+        start = start._replace(checkpoint=with_precision(job, start.checkpoint, say))
         if launched():
             scheduler.tell(state="training")
             last = _under_a_launcher(job, start, launcher)
@@ -90,13 +93,13 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
             start = start._replace(folder=start.folder and whole.out / FOLDER / start.folder.name)
             last = supervise(whole, start, launcher, scheduler)
         else:
-            store: Store = LocalStore(settings_of(start.checkpoint.settings).table())
+            store: EmbeddingStore = LocalStore(settings_of(start.checkpoint.settings).table())
             if job.shards or job.address:
                 store = stack.enter_context(stack.enter_context(_server(job, start)).client(0))
             trainer = Trainer(job, start, launcher, store)
             scheduler.tell(state="training")
             if job.follow:
-                log.columns, log.partly = trainer.feed.columns, False
+                log.columns, log.partly = trainer.loader.columns, False
                 return follow(job, trainer, log, store, launcher)  # type: ignore[func-returns-value]
             last = trainer.run()
             del trainer, store  # the export needs the memory
@@ -116,9 +119,10 @@ def _under_a_launcher(job: Job, start: Start, launcher: Group) -> Path | None:
     with launcher_group() as group:
         group.stopping, group.note = launcher.stopping, group.note if group.rank else launcher.note
         secret = group.gather(secrets.token_hex(16))[0]
+        start = start._replace(checkpoint=group.gather(start.checkpoint)[0])  # all take the first machine's precision
         with closing(Shard(settings.table(), group.rank, group.size, group.size, staleness, secret)) as shard:
             addresses = group.gather(shard.listen(own_address(master_address())))
-            client = Client(Contact(addresses, secret, settings.dim, group.size, staleness), group.rank)
+            client = ShardClient(Contact(addresses, secret, settings.dim, group.size, staleness), group.rank)
             last = Trainer(job, start, group, client).run()
             client.close()  # one that fails stays connected, so that no other goes on without it
             group.barrier()
@@ -152,8 +156,8 @@ def _conclude(job: Job, last: Path) -> Outcome:
     learner.restore(read_arrays(folder / DENSE))
     bundle = bundle_of(job.out, best, learner.graph(), folder)
     scorer, quality = Scorer(job.out, bundle), Quality()
-    feed = Feed(best.spec, 2048, 0, job.held_share, Group())
-    held = feed.validation(Log(job.validation or job.data, feed.columns), bool(job.validation))
+    loader = BatchLoader(best.spec, 2048, 0, job.held_share, Group())
+    held = loader.validation(Log(job.validation or job.data, loader.columns), bool(job.validation))
     if held and recipe_of(job.model).towers:
         quality = retrieval_quality(scorer, held)
     elif held:

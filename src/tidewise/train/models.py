@@ -15,6 +15,7 @@ from tidewise.train.group import Group
 
 TABLE = ("dim", "optimizer", "lr", "damping", "l1", "l2", "scale", "admit_after", "max_bytes", "half", "seed")
 STREAMED, DENSE = (*TABLE, "batch"), ("dense_lr", "bf16")
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # Adam's, for the dense part of every model
 
 
 class Batch(NamedTuple):
@@ -64,7 +65,7 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     hidden: tuple[PositiveInt, ...] = Field(default=(128, 64), min_length=1, max_length=16)
     dense_lr: PositiveFloat = 0.001
     bf16: bool | None = None
-    """Left out, it is used where the hardware has it."""
+    """Left out, `precision.with_precision` chooses when a run starts."""
 
     leaves: int = Field(default=31, ge=2, le=4096)
     min_leaf: PositiveInt = 20

@@ -15,12 +15,11 @@ from tidewise.contracts.compiled import kernel
 from tidewise.train.allocator import keep_freed_memory
 from tidewise.train.graphs import Graph
 from tidewise.train.group import Group
-from tidewise.train.models import Settings
+from tidewise.train.models import BETA1, BETA2, EPSILON, Settings
 
 Result = TypeVar("Result")
 Named = Mapping[str, Array]
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 PART_ROWS = 512  # so that a part's layers stay in the cache between the way up and the way back
 
 
