@@ -9,10 +9,12 @@ import pytest
 from testbed.workload import GAINS, TIERS
 from tests.agent.test_knob import pin_price
 from tests.agent.worker import Worker
+from tidewise.agent.call import Call
 from tidewise.agent.request import Request, current
 from tidewise.agent.rules import apply
-from tidewise.contracts.headers import read
+from tidewise.contracts.headers import OFFER, read
 from tidewise.contracts.report import Rules, Suggestion
+from tidewise.control.chain import Budgets
 from tidewise.control.groups import MAX_GROUPS
 from tidewise.lab.schedule import from_steps
 
@@ -108,6 +110,22 @@ def test_stages_in_series_share_the_time_by_what_it_earns():
     assert two_stages(STEEP, FLAT) == [60, 30]
     assert two_stages(FLAT, STEEP) == [30, 60]
     assert two_stages(FLAT, STEEP, headers={"grpc-timeout": "80m"}) == [10, 60]
+
+
+@pytest.mark.parametrize("transit_ms", [0, 15])
+def test_a_budgeted_callee_gets_its_share_and_the_last_one_pays_for_transit(transit_ms):
+    idle = Idle(target_ms=200)
+    common = idle.module.common
+    common.assign(common.declared, 200, Budgets(200, {"first": 90, "last": 90}))
+    for _ in range(60):
+        with idle.request():
+            granted_ms = []
+            for name in ("first", "last"):
+                with Call(idle.module, name) as call:
+                    granted_ms.append(read(call.headers).limit_ms)
+                    idle.now_ms += 50 + transit_ms
+                    call.replied(200, {OFFER: "50;"})
+    assert granted_ms == pytest.approx([95, 190 - 50 - 2 * transit_ms], abs=1)  # 10 ms are kept in hand
 
 
 def test_stages_in_parallel_each_get_all_of_it():

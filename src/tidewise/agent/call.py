@@ -76,9 +76,11 @@ class Call:
         remainder = request.scenario.plan.visit(request.visits, callee, module.steps)
         self._stage, left_ms = (request, callee, remainder, now_ms), left_ms - remainder.tail_ms
         own = callee.frontier()
-        if remainder.after and callee.budget_ms():  # what earlier stages saved or lost is shared in proportion
+        if remainder.after and callee.budget_ms():
+            # What earlier stages saved or lost, their transit too, is shared in proportion. This call's transit is
+            # left to the later ones: the callee would take all of it from its own knobs, as its calls have budgets.
             own_ms = max(own.ms[0], remainder.beside_ms)
-            left_ms *= own_ms / (own_ms + remainder.most_ms)
-        elif remainder.after:
+            return left_ms * own_ms / (own_ms + remainder.most_ms)
+        if remainder.after:
             left_ms = grant(own, *remainder.frontiers(), left_ms)
         return left_ms - callee.transit_ms

@@ -37,8 +37,11 @@ logger = logging.getLogger("tidewise.controller")
 
 
 class Controller:
-    def __init__(self, store: Store, prometheus: Prometheus | None = None, webhook: Webhook | None = None) -> None:
-        self.prometheus, self.webhook = prometheus, webhook
+    def __init__(
+        self, store: Store, prometheus: Prometheus | None = None, webhook: Webhook | None = None, lag_s: float = 0.0
+    ) -> None:
+        """`lag_s` is how long reports are under way."""
+        self.prometheus, self.webhook, self._lag_s = prometheus, webhook, lag_s
         self.access, self.policies, self.modules = Access(store), Policies(store), Modules(store)
         self.canaries, self.holdouts = Canaries(self.policies), Holdouts(store, self.policies)
         self.history, self.alerts = History(store), Alerts(store, webhook)
@@ -98,7 +101,7 @@ class Controller:
             if due or any(_hasty(replica, now_s) for replica in module.replicas.values()):
                 module.stepped_s = now_s
                 self._step(module, elapsed_s, now_s)
-        self.scenarios.step(now_s)
+        self.scenarios.step(now_s, self._lag_s + self.every_s + TICK_S / 2)
         self.alerts.update(self._troubles(now_s), now_s)
 
     def _step(self, module: Module, elapsed_s: float, now_s: float) -> None:

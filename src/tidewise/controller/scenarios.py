@@ -16,8 +16,7 @@ from tidewise.controller.history import History, short
 from tidewise.controller.modules import RECENT_TICKS, Module
 from tidewise.controller.policies import Policies
 
-STEP_S = 0.9  # planning is the dearest law, so it runs on every other tick
-LAG_S = 0.75  # the mean age of what a reading covers
+STEP_S, STEP_TICKS = 0.9, 2  # planning is the dearest law, so it runs on every other tick
 
 
 @dataclass
@@ -49,7 +48,8 @@ class Scenarios:
         """Start a scenario from a daily pattern that was learned elsewhere, as a simulation does from its trace."""
         self._controls[name] = ScenarioControl(forecast=forecast)
 
-    def step(self, now_s: float) -> None:
+    def step(self, now_s: float, age_s: float) -> None:
+        """`age_s` is the mean age of what the modules' readings cover."""
         elapsed_s = abs(now_s - self._stepped_s)
         if elapsed_s < STEP_S:
             return
@@ -59,14 +59,14 @@ class Scenarios:
             policy = live[name].model_copy(update={"target_ms": live[name].at(now_s).target_ms})
             if policy != control.policy:
                 control.policy, control.chain = policy, policy.chain() if policy.calls else None
-            parts = self._parts(name, policy, 2)
+            parts = self._parts(name, policy, STEP_TICKS)
             entry = _entry(control, parts)
             if control.chain and entry.requests:
                 peaks = policy.announced
                 control.forecast.observe(now_s, entry.requests + entry.shed, peaks)
-                growth = control.forecast.growth(now_s - LAG_S, now_s, AHEAD_S, peaks)
+                growth = control.forecast.growth(now_s - age_s, now_s, AHEAD_S, peaks)
                 readings = {module: self._reading(module, part) for module, part in parts.items()}
-                control.chain.step(now_s, now_s - LAG_S, readings, growth)
+                control.chain.step(now_s, now_s - age_s, readings, growth)
             for module in policy.modules if control.chain else ():
                 self.budgets.setdefault(module, {})[name] = _budgets(control)
             if entry.requests or entry.shed:
@@ -83,10 +83,10 @@ class Scenarios:
         return parts
 
     def _reading(self, module: str, part: ScenarioTally) -> Reading:
-        latest = self._modules[module].steered[-1]
-        return part.sums().reading(
-            latest.busy_s / latest.seconds, Frontier(part.frontier) if part.frontier else NOTHING
-        )
+        """Utilisation is over the same ticks as the requests, since the plan divides one by the other's work."""
+        recent = list(self._modules[module].steered)[-STEP_TICKS:]
+        utilisation = sum(each.busy_s for each in recent) / sum(each.seconds for each in recent)
+        return part.sums().reading(utilisation, Frontier(part.frontier) if part.frontier else NOTHING)
 
     def _record(
         self,

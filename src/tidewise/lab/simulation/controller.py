@@ -35,7 +35,7 @@ class SimulatedController:
 
     def start(self) -> None:
         """Set `controller` to None to kill it, and call this to start another on the same data."""
-        self.controller: Controller | None = Controller(self.store, **self.parts)
+        self.controller: Controller | None = Controller(self.store, lag_s=self._lag_s, **self.parts)
         asyncio.run(self.controller.load(self._token, self.now_s))
 
     def put(self, kind: Kind, name: str, policy: Document) -> None:
