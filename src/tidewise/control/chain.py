@@ -22,6 +22,7 @@ Calls = Mapping[str, Sequence[Sequence[str]]]
 
 AHEAD_S = 10.0  # how far to look ahead: twice the usual lag of metrics
 SMOOTHING_S = 2.0
+PERIOD_S = 1.0  # that a reading covers; the first after an idle spell says no more than any other
 SURE = 50  # requests; a period with fewer moves things less
 MOST_USE = 0.97  # of a core; the queue grows without bound towards 1
 MIXES = 4
@@ -107,7 +108,7 @@ class Chain:
     def step(self, now_s: float, measured_s: float, readings: Mapping[str, Reading], growth: float = 1.0) -> Budgets:
         """`readings` are of a period around `measured_s`; a module with none keeps its last. `growth` is forecast."""
         elapsed_s = max(0.0, now_s - self._deadlines[-1][0]) if self._deadlines else SMOOTHING_S
-        weight = -math.expm1(-elapsed_s / SMOOTHING_S)
+        weight = -math.expm1(-min(elapsed_s, PERIOD_S) / SMOOTHING_S)
         fresh = {
             name: each
             for name in self._upwards

@@ -23,7 +23,7 @@ from tidewise.lab.simulation.timeline import TICK_S, Tick, Timeline
 from tidewise.lab.simulation.topology import Fault, Topology, visits
 from tidewise.lab.simulation.traffic import draw_all
 
-MAX_VISITS = 50_000_000  # about an hour's work
+MAX_VISITS = 50_000_000  # some hours' work
 
 
 @dataclass(frozen=True)
