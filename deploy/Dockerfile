@@ -29,4 +29,5 @@ USER 1000
 WORKDIR /data
 EXPOSE 8700
 ENTRYPOINT ["tidewise"]
-CMD ["controller", "--data", "/data/controller", "--host", "0.0.0.0"]
+# Mount a certificate and its key at /tls.
+CMD ["controller", "--data", "/data/controller", "--host", "0.0.0.0", "--tls-cert", "/tls/tls.crt", "--tls-key", "/tls/tls.key"]

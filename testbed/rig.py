@@ -28,6 +28,7 @@ class Load:
     stolen: float = 0.0  # the share of the core that a neighbour takes
     call_ms: float = 0.0  # of a call to another service, at its top tier
     scenario: str | None = None
+    failing: bool = False  # it answers 500, once its work is done
 
 
 class Ranker(Replica):
@@ -59,7 +60,7 @@ class Ranker(Replica):
         if self.lookup:
             with self.lookup.choose() as keys:
                 self.pause(load.call_ms * keys / 4)
-        return True
+        return not load.failing
 
     def _note(self, visit):
         self.served.append((visit.arrived_ms, self._tier * (visit.status == 200), visit.replied_ms - visit.arrived_ms))
@@ -68,6 +69,14 @@ class Ranker(Replica):
         """The tiers served, and the share of requests that were on time."""
         recent = [each for each in self.served if each[0] >= self.events.now_ms - 1000 * seconds]
         return [tier for _, tier, _ in recent], sum(tier > 0 and ms <= 100 for _, tier, ms in recent) / len(recent)
+
+
+def overwrite(api, path, policy, **query):
+    """PUT a policy in place of whatever is there."""
+    response = api.put(path, json=policy, params=query or None)
+    if response.status_code == 428:
+        return api.put(path, json=policy, params=query or None, headers={"if-match": "*"})
+    return response
 
 
 @contextmanager
@@ -106,6 +115,13 @@ class Rig(SimulatedController):
         load, names = load or Load(), [f"{module}-{len(self._made) + place}" for place in range(count)]
         self._made += [Ranker(self.events, module, name, load, self.post, **options) for name in names]
         return self._made[-count:]
+
+    def restart(self, down_s=0.0):
+        """As on SIGTERM."""
+        self.wait(self.controller.save(self.now_s, stopping=True))
+        self.controller = None
+        self.run(down_s)
+        self.start()
 
     def run(self, seconds):
         self.events.run_until(self.events.now_ms + 1000 * seconds + 1e-6)

@@ -29,11 +29,15 @@ def test_manifests_fit_the_schemas_of_kubernetes(name):
         assert kubernetes_validate.validate(document, OLDEST, strict=True)
 
 
-def test_the_controller_is_started_with_flags_that_it_has():
+def test_the_controller_is_started_with_tls_and_flags_that_it_has():
     (container,) = DOCUMENTS["controller-StatefulSet"]["spec"]["template"]["spec"]["containers"]
     default = json.loads(re.search(r"^CMD (.*)", (DEPLOY / "Dockerfile").read_text(), re.M)[1])
     for arguments in (container["args"], default):
-        assert parse(arguments)["port"] == container["ports"][0]["containerPort"]
+        options = parse(arguments)
+        assert options["port"] == container["ports"][0]["containerPort"] and not options["trust_network"]
+        assert {str(Path(options[file]).parent) for file in ("tls_cert", "tls_key")} == {"/tls"}
+    assert "/tls" in [mount["mountPath"] for mount in container["volumeMounts"]]
+    assert container["readinessProbe"]["httpGet"]["scheme"] == "HTTPS"
 
 
 def test_the_autoscaler_follows_a_rule_that_exists():

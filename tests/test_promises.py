@@ -46,7 +46,7 @@ def test_a_stored_controller_opens_with_its_policies_tokens_and_history(stored):
 
 def test_stored_policy_and_topology_files_open():
     policies = read_policies(HERE / "stored/policy/policies.toml")
-    assert [name for _, name, _ in policies] == ["ranker", "feed", "old-machines"]
+    assert [each.name for each in policies] == ["ranker", "feed", "old-machines"]
     assert (policies[0][2].knobs["depth"].min, policies[0][2].schedules[0].timezone) == (50, "Europe/Paris")
     assert read_topology(HERE / "stored/topology/chain.toml").scenarios
 

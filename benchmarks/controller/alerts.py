@@ -90,8 +90,6 @@ def main():
         if count:
             detector.step(step * STEP_S, STEP_S, dict(zip("abc", levels, strict=False)), Vitals(*levels[3:]))
             alerts += [(step, cause) for cause, each in detector.firing.items() if each.began_s == step * STEP_S]
-        else:
-            detector.idle(STEP_S)
 
     # The peer is the usual rule: a knob under three quarters of its range for a minute. It names no cause.
     low = np.convolve(tiers.min(axis=0) < 0.75, np.ones(60 // STEP_S))[:steps] == 60 // STEP_S

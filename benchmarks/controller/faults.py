@@ -18,6 +18,7 @@ import numpy as np
 
 from benchmarks.agent.surge import CALM_S, STEPS, SURGE_S, score
 from benchmarks.controller.process import controller
+from testbed.rig import overwrite
 from testbed.trial import load, service
 
 
@@ -31,7 +32,7 @@ def surge(folder, options):
                 patch.dict(os.environ, TIDEWISE_CONTROLLER=url),
                 service() as address,
             ):
-                api.put("policies/bench", json={"target_ms": 100, "max_cpu": 0.9}).raise_for_status()
+                overwrite(api, "policies/bench", {"target_ms": 100, "max_cpu": 0.9}).raise_for_status()
                 if fate == "killed":
                     Timer(CALM_S + SURGE_S / 2, process.kill).start()
                 each.append(score(load(address, [*STEPS[:2], (60, 1)], seed))[:2])
@@ -59,7 +60,9 @@ def writes(folder, options):
     def write(api):
         with suppress(httpx.TransportError):
             for target_ms in targets:
-                acknowledged.append((api.put("policies/a", json={"target_ms": target_ms}).json()["version"], target_ms))
+                acknowledged.append(
+                    (overwrite(api, "policies/a", {"target_ms": target_ms}).json()["version"], target_ms)
+                )
 
     for _ in range(options.kills):
         with controller(folder, *flags) as (process, _, api), ThreadPoolExecutor(4) as pool:
@@ -84,7 +87,7 @@ def standby(folder, options):
                 assert api.get("pin").status_code == 503
                 leader.send_signal(blow)
                 began_s = time.monotonic()
-                while not api.put("policies/a", json={}).is_success:
+                while not overwrite(api, "policies/a", {}).is_success:
                     time.sleep(0.02)
                 times_s.append(time.monotonic() - began_s)
         print(f"Leader {fate}: the standby writes after a median {np.median(times_s):.1f} s, worst {max(times_s):.1f}")
@@ -99,14 +102,14 @@ def disk(_, options):
                 if target_ms == 20:
                     with suppress(OSError):
                         filler.write_bytes(bytes(2**26))
-                response = api.put("policies/a", json={"target_ms": target_ms})
+                response = overwrite(api, "policies/a", {"target_ms": target_ms})
                 if not response.is_success:
                     break
                 acknowledged[response.json()["version"]] = target_ms
             print(f"Refused with {response.status_code}: {response.json()['detail']}")
             print(f"While full, {len(stored(api))} of {len(acknowledged)} versions can be read")
             filler.unlink()
-            acknowledged[api.put("policies/a", json={"target_ms": 1}).json()["version"]] = 1
+            acknowledged[overwrite(api, "policies/a", {"target_ms": 1}).json()["version"]] = 1
         with controller(folder) as (_, _, api):
             print(f"With room it writes again. After kill -9 nothing is missing: {stored(api) == acknowledged}")
 

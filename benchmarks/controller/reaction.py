@@ -11,6 +11,7 @@ import numpy as np
 from prometheus_client import start_http_server
 
 from benchmarks.controller.process import controller
+from testbed.rig import overwrite
 from testbed.workload import GAINS, TIERS, native_work
 from tidewise import Agent
 from tidewise.lab.servers import free_port, running
@@ -38,7 +39,7 @@ def measure(name, folder, *flags):
                 time.sleep(max(0.0, due_s - time.monotonic()))
             return time.monotonic() - began_s
 
-        api.put(f"policies/{name}", json={"max_cpu": MAX_CPU})
+        overwrite(api, f"policies/{name}", {"max_cpu": MAX_CPU})
         serve(CALM, lambda seconds: seconds > 3 and module.regulator.ceiling == 1 and agent._reporter._suggested_ms)
         times_s = {"a surge sets a ceiling": [], "its end lifts it": [], "a policy is in force": []}
         for target_ms in range(101, 101 + TRIALS):
@@ -47,7 +48,7 @@ def measure(name, folder, *flags):
             surge.append(serve(SURGE, lambda _: module.regulator.ceiling < 1))
             calm.append(serve(CALM, lambda _: module.regulator.ceiling == 1))
             serve(CALM, after(random.uniform(0, 0.5)))
-            api.put(f"policies/{name}", json={"max_cpu": MAX_CPU, "target_ms": target_ms})
+            overwrite(api, f"policies/{name}", {"max_cpu": MAX_CPU, "target_ms": target_ms})
             policy.append(serve(CALM, lambda _, target_ms=target_ms: module.target_ms == target_ms))
         for what, each in times_s.items():
             print(f"{name:10} {what:24} median {np.median(each):.2f} s, worst {max(each):.2f} s", flush=True)

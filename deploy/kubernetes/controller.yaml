@@ -1,5 +1,8 @@
 # One controller on SQLite. It has not run on a cluster; docs/operating.md says what was checked.
 #   kubectl create secret generic tidewise --from-literal=token="$(openssl rand -hex 24)"
+#   kubectl create secret tls tidewise-tls --cert=tls.crt --key=tls.key
+# The certificate is for the name that services use, such as tidewise-controller.NAMESPACE.svc.
+# The token is an operator's. Give services an agent's, from the panel's Access page.
 apiVersion: v1
 kind: Service
 metadata:
@@ -7,7 +10,7 @@ metadata:
 spec:
   selector: { app.kubernetes.io/name: tidewise-controller }
   ports:
-    - { name: http, port: 8700 }
+    - { name: https, port: 8700 }
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -30,18 +33,18 @@ spec:
       containers:
         - name: controller
           image: tidewise # as you pushed it
-          args: [controller, --data, /data/controller, --host, 0.0.0.0]
+          args: [controller, --data, /data/controller, --host, 0.0.0.0, --tls-cert, /tls/tls.crt, --tls-key, /tls/tls.key]
           env:
             - name: TIDEWISE_TOKEN
               valueFrom:
                 secretKeyRef: { name: tidewise, key: token }
           ports:
-            - { name: http, containerPort: 8700 }
+            - { name: https, containerPort: 8700 }
           readinessProbe:
-            httpGet: { path: /healthz, port: http }
+            httpGet: { path: /healthz, port: https, scheme: HTTPS }
             periodSeconds: 2
           livenessProbe: # not /healthz, where a standby answers 503
-            tcpSocket: { port: http }
+            tcpSocket: { port: https }
             initialDelaySeconds: 30
           resources: # for about 1,000 replicas
             requests: { cpu: 500m, memory: 256Mi }
@@ -53,8 +56,10 @@ spec:
           volumeMounts:
             - { name: data, mountPath: /data }
             - { name: scratch, mountPath: /tmp }
+            - { name: tls, mountPath: /tls, readOnly: true }
       volumes:
         - { name: scratch, emptyDir: {} }
+        - { name: tls, secret: { secretName: tidewise-tls, defaultMode: 0440 } }
   volumeClaimTemplates:
     - metadata: { name: data }
       spec:

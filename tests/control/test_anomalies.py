@@ -86,19 +86,33 @@ def test_a_second_fault_is_seen_on_top_of_the_first_and_each_ends_by_itself():
     assert not watched.run(30, 0.9)
 
 
-def test_an_anomaly_ends_after_an_hour():
+def test_an_anomaly_lasts_until_the_tiers_are_back():
     watched = Watched()
-    assert watched.run(3600, 0.4) and not watched.run(20, 0.4)
+    assert watched.run(3 * 3600, 0.4) and not watched.run(20, 0.9)
 
 
-def test_an_anomaly_ends_after_three_minutes_in_a_row_without_requests():
+def test_a_deeper_fall_of_the_same_cause_is_news_and_does_not_lower_the_goal():
     watched = Watched()
-    for _ in range(2):
-        watched.run(10, 0.4)
-        watched.detector.idle(170)
-        assert watched.detector.firing
-    watched.detector.idle(20)
-    assert not watched.detector.firing
+    watched.run(60, 0.6, rate=200)
+    watched.run(60, 0.3, rate=400)
+    assert watched.detector.firing["traffic"].began_s > 360
+    assert watched.run(60, 0.6, rate=200) and not watched.run(20, 0.9)
+
+
+def test_a_fall_just_after_a_recovery_is_seen():
+    watched = Watched()
+    watched.run(30, 0.4, rate=300)
+    while watched.run(1, 0.9):
+        pass
+    assert watched.run(12, 0.4, rate=300) == {"traffic"}
+
+
+@pytest.mark.parametrize(("before_s", "changes", "cause"), [(0, {"rate": 150}, "traffic"), (3, {}, "unknown")])
+def test_a_new_policy_excuses_no_fall_that_has_another_cause_or_came_first(before_s, changes, cause):
+    watched = Watched()
+    watched.run(before_s, 0.4, **changes)
+    watched.detector.expect_change()
+    assert watched.run(12, 0.4, **changes) == {cause}
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf])

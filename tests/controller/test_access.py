@@ -10,8 +10,12 @@ def bearer(token):
     return {"authorization": f"Bearer {token}"}
 
 
-def issue(api, name, role, **more):
-    return api.post(f"tokens/{name}", json={"role": role, **more}).json()["token"]
+def issue(api, name, role):
+    return api.post(f"tokens/{name}", json={"role": role}).json()["token"]
+
+
+def rotate(api, name, grace_s):
+    return api.post(f"tokens/{name}/rotate", json={"grace_s": grace_s}).json()["token"]
 
 
 def test_every_route_needs_a_token(api):
@@ -48,7 +52,7 @@ def test_each_role_has_its_own_rights(api, role, statuses):
 
 @pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indirect=True)
 def test_a_token_rotates_with_an_overlap_and_is_revoked_at_once(api, rig):
-    old, new = issue(api, "a", "viewer"), issue(api, "a", "viewer", grace_s=10)
+    old, new = issue(api, "a", "viewer"), rotate(api, "a", 10)
 
     def statuses():
         return [api.get("modules", headers=bearer(each)).status_code for each in (old, new)]
@@ -60,13 +64,30 @@ def test_a_token_rotates_with_an_overlap_and_is_revoked_at_once(api, rig):
     assert api.delete("tokens/a").status_code == 204 and statuses() == [401, 401]
 
 
+def test_making_a_token_never_replaces_one_and_rotating_never_makes_one(api):
+    secret = issue(api, "a", "viewer")
+    assert api.post("tokens/a", json={"role": "operator", "grace_s": 0}).status_code == 409
+    assert api.get("modules", headers=bearer(secret)).status_code == 200
+    api.delete("tokens/a")
+    assert [api.post(f"tokens/{name}/rotate").status_code for name in ("a", "never")] == [404, 404]
+    assert [each["name"] for each in api.get("tokens").json()] == ["admin"]
+
+
+def test_a_rotation_that_is_sent_twice_is_done_once(api, rig):
+    issue(api, "a", "viewer")
+    rig.run(1)
+    body = {"grace_s": 0, "created": api.get("tokens").json()[0]["created"]}
+    first, second = (api.post("tokens/a/rotate", json=body) for _ in range(2))
+    assert second.status_code == 412 and api.get("modules", headers=bearer(first.json()["token"])).status_code == 200
+
+
 def test_the_last_operator_cannot_be_locked_out(api):
     assert api.delete("tokens/admin").status_code == 409
     assert api.post("tokens/admin", json={"role": "viewer"}).status_code == 409
 
 
 def test_a_first_token_that_was_rotated_stays_dead_and_a_new_one_replaces_it(api, rig, tmp_path):
-    rotated = issue(api, "admin", "operator", grace_s=0)
+    rotated = rotate(api, "admin", 0)
     rig.start()
     assert api.get("modules").status_code == 401 and api.get("modules", headers=bearer(rotated)).status_code == 200
     rig.controller = Controller(rig.store)

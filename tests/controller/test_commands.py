@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed.rig import Load, in_real_time
+from testbed.rig import Load, in_real_time, overwrite
 from tidewise.lab.servers import free_port
 
 EXAMPLE = Path(__file__).parents[2] / "examples/policies.toml"
@@ -27,14 +27,53 @@ def file(tmp_path):
 def test_diff_apply_show_and_rollback(policy, file):
     status, out, error = policy("diff", EXAMPLE)
     assert status == 0 and "  knobs.depth.min: unset -> 50" in out and "no agent has reported" in error
-    assert policy("show")[1] == "version = 1\n"
+    assert tomllib.loads(policy("show")[1]) == {"version": 1, "based_on": {}}
     assert "module ranker is at version 1" in policy("apply", EXAMPLE, "--reason", "First")[1]
     shown = policy("show")[1]
-    assert tomllib.loads(shown) == tomllib.loads(EXAMPLE.read_text())
+    assert tomllib.loads(shown) | {"based_on": None} == tomllib.loads(EXAMPLE.read_text()) | {"based_on": None}
+    assert EXAMPLE.read_text().partition("[modules.ranker]\n")[2] in shown
     assert policy("apply", file("\ufeff" + shown.replace("\n", "\r\n")))[1].count("is unchanged") == 3
     assert "target_ms: 100 -> 80" in policy("apply", file("[modules.ranker]\ntarget_ms = 80"))[1]
     assert "version 3. Back to version 1: Oops" in policy("rollback", "ranker", "--reason", "Oops")[1]
     assert policy("show")[1] == shown and "by admin: First" in policy("show", "ranker")[1]
+
+
+def test_a_file_that_was_shown_undoes_nothing_that_was_saved_meanwhile(policy, file, running):
+    def targets():
+        return [running.api.get(f"units/{name}").json()["policy"]["target_ms"] for name in ("mine", "theirs")]
+
+    policy("apply", file("[units.mine]\ntarget_ms = 111\n[units.theirs]\ntarget_ms = 222"))
+    shown = policy("show")[1]
+    overwrite(running.api, "units/theirs", {"target_ms": 333})
+    status, _, error = policy("apply", file(shown))
+    assert status == 1 and "version 2, by admin, of unit theirs" in error
+    for target_ms in (112, 113):  # its own earlier change is no conflict
+        status, out, _ = policy("apply", file(shown.replace("_ms = 111", f"_ms = {target_ms}")))
+        assert status == 0 and "unit theirs stays at version 2" in out and targets() == [target_ms, 333]
+    both = file(shown.replace("_ms = 111", "_ms = 114").replace("_ms = 222", "_ms = 224"))
+    for command in ("apply", "rollout"):
+        status, out, error = policy(command, both)
+        assert status == 1 and "333 -> 224" in out and "--force" in error and targets() == [113, 333]
+    assert policy("apply", both, "--force")[0] == 0 and targets() == [114, 224]
+    running.api.delete("units/mine")
+    assert policy("apply", both)[0] == 1
+
+
+def test_a_file_written_by_hand_replaces_other_files_but_not_a_colleagues_edit(policy, file, running, monkeypatch):
+    def apply(target_ms):
+        return policy("apply", file(f"[units.shared]\ntarget_ms = {target_ms}"))[0]
+
+    assert policy("apply", file("[units.shared]\ntarget_ms = 1 # why"))[0] == 0
+    monkeypatch.setenv("TIDEWISE_TOKEN", running.api.post("tokens/ci", json={"role": "operator"}).json()["token"])
+    assert apply(2) == 0
+    overwrite(running.api, "units/shared", {"target_ms": 3})
+    assert apply(4) == 1 and running.api.get("units/shared").json()["toml"] == "# why\ntarget_ms = 3\n"
+
+
+def test_a_token_for_loopback_goes_to_no_proxy(policy, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    assert policy("show")[0] == 0
 
 
 def test_one_file_moves_a_floor_between_scenarios(policy, file):

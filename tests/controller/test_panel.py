@@ -149,6 +149,100 @@ def test_a_new_viewer_can_look_and_not_touch(visit, services):
     expect(page.get_by_role("button", name="Pin to safe tiers")).to_have_count(0)
 
 
+def secrets_of(running, name):
+    return [each for each in running.api.get("tokens").json() if each["name"] == name]
+
+
+def works(running, secret):
+    return running.api.get("pin", headers={"authorization": f"Bearer {secret}"}).is_success
+
+
+def test_a_second_enter_or_click_neither_acts_again_nor_dismisses_the_secret(visit, running):
+    page = visit("access")
+    secret = page.get_by_label("Copy it now")
+    page.get_by_role("button", name="New token").dblclick()
+    expect(page.get_by_label("Name, which signs")).to_be_focused()
+    page.get_by_label("Role").select_option("operator")
+    page.get_by_label("Name, which signs").fill("twice")
+    page.keyboard.press("Enter")
+    expect(secret).to_be_visible()
+    for key in ("Enter", "Escape", "Escape", "Enter"):
+        page.keyboard.press(key)
+    page = visit("access", token=secret.input_value())
+    secret = page.get_by_label("Copy it now")
+    page.get_by_role("button", name="Rotate twice").click()
+    page.get_by_label("Minutes").fill("0")
+    page.get_by_role("dialog").get_by_role("button", name="Rotate").click()
+    second_click(page, page.get_by_role("button", name="Done"))
+    assert works(running, secret.input_value()) and len(secrets_of(running, "twice")) == 1
+    page.get_by_role("button", name="Done").click()
+    page.get_by_role("navigation").get_by_text("Policies").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Policies")  # it is signed in with its new secret
+
+
+def second_click(page, button):
+    """Of a double click, landing on what the first brought up."""
+    button.hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+
+
+def test_what_opens_a_dialog_does_not_also_confirm_it(visit, running):
+    running.api.post("tokens/kept", json={"role": "viewer"})
+    page = visit("access")
+    for opener, verb in (("Revoke kept", "Revoke"), ("Rotate kept", "Rotate"), ("Pin to safe tiers", "Pin everything")):
+        page.get_by_role("button", name=opener).focus()
+        page.keyboard.down("Enter")
+        page.keyboard.down("Enter")  # held
+        page.keyboard.up("Enter")
+        second_click(page, page.get_by_role("dialog").get_by_role("button", name=verb))
+        page.get_by_role("button", name="Cancel").click()
+        page.keyboard.press("Shift")
+    assert len(secrets_of(running, "kept")) == 1 and running.api.get("pin").json() == {"pinned": False}
+
+
+def test_a_rotate_dialog_left_open_does_not_revive_a_token(visit, running):
+    running.api.post("tokens/leaver", json={"role": "viewer"})
+    page = visit("access")
+    page.get_by_role("button", name="Rotate leaver").click()
+    running.api.delete("tokens/leaver")
+    page.get_by_role("dialog").get_by_role("button", name="Rotate").click()
+    expect(page.get_by_role("dialog")).to_contain_text("there is no token named 'leaver'")
+    assert not secrets_of(running, "leaver")
+
+
+def test_comments_are_saved(visit):
+    page, written = visit("policies/unit/noted"), "# Why\ntarget_ms  = 80 # agreed\n"
+    expect(page.get_by_role("button", name="Discard")).to_be_visible()
+    page.get_by_label("The policy, as TOML").fill(written)
+    page.get_by_role("button", name="Apply now").click()
+    page.keyboard.press("Enter")
+    expect(page.locator("td ins").last).to_have_text("# Why # agreed")
+    expect(visit("policies/unit/noted").get_by_label("The policy, as TOML")).to_have_value(written)
+
+
+@pytest.mark.parametrize("leaving", ["signs out", "is revoked"])
+def test_a_draft_outlives_a_reload_and_is_not_shown_to_the_next_to_sign_in(visit, running, leaving):
+    page = visit(
+        "policies/unit/draft", running.api.post(f"tokens/{leaving}", json={"role": "operator"}).json()["token"]
+    )
+    text = page.get_by_label("The policy, as TOML")
+    expect(page.get_by_role("button", name="Discard")).to_be_visible()
+    text.fill("target_ms = 77")
+    page.reload()
+    expect(text).to_have_value("target_ms = 77")
+    if leaving == "signs out":
+        page.get_by_role("button", name="Sign out").click()
+    else:
+        page.get_by_role("button", name="Apply now").click()
+        running.api.delete(f"tokens/{leaving}")
+    page.get_by_label("Token", exact=True).fill(TOKEN)
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Discard")).to_be_disabled()
+    expect(text).to_have_value("")
+
+
 def test_figures_that_are_no_longer_live_say_so(visit, services):
     page = visit()
     expect(page.locator("tbody tr")).to_have_count(3)

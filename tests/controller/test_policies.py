@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from testbed.rig import Load
+from testbed.rig import Load, overwrite
 from tidewise.contracts.policy import Schedule, diff
 
 both_databases = pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indirect=True)
 
 
 def put(api, path, policy, **query):
-    response = api.put(path, json=policy, params=query)
+    response = overwrite(api, path, policy, **query)
     assert response.status_code == 200, response.text
     return response.json()["version"]
 
@@ -47,6 +47,37 @@ def test_a_stale_if_match_is_refused(api, path):
     assert api.delete(path, headers={"if-match": '"1"'}).status_code == 412
     assert api.post(f"{path}/rollback", headers={"if-match": '"1"'}).status_code == 412
     assert len(api.get(f"{path}/versions").json()) == 6
+
+
+def test_a_put_that_names_no_version_replaces_no_one_elses_policy(api):
+    assert [api.put("policies/a", json={"target_ms": 100}).status_code for _ in range(2)] == [200, 200]
+    refused = api.put("policies/a", json={"target_ms": 80})
+    assert refused.status_code == 428 and "at version 2, by admin; send If-Match" in refused.json()["detail"]
+    assert api.put("policies/a/toml", json={"toml": "target_ms = 100 # mine"}).status_code == 428
+    assert api.get("policies/a").json()["policy"] == {"target_ms": 100}
+
+
+@both_databases
+def test_comments_outlive_a_restart_a_put_of_json_and_a_rollback(api, rig):
+    text = "# Agreed with ads\ntarget_ms=100  # the SLA\n\n[knobs.depth]\nmax = 400 # 800 is too dear\n"
+    api.put("policies/a/toml", json={"toml": text})
+    rig.start()
+    assert api.get("policies/a").json()["toml"] == text
+    put(api, "policies/a", {"target_ms": 80, "knobs": {"depth": {"max": 400}}})
+    kept = "# Agreed with ads\n# the SLA\ntarget_ms = 80\n\n[knobs.depth]\n# 800 is too dear\nmax = 400\n"
+    assert api.get("policies/a").json()["toml"] == kept
+    api.post("policies/a/rollback")
+    assert api.get("policies/a").json()["toml"] == text
+    checked = api.post("policies/a/check", json={"toml": text.replace("SLA", "SLO")}).json()
+    assert checked["changes"] and checked["diff"] == [
+        {"field": "comments", "before": "# the SLA", "after": "# the SLO"}
+    ]
+
+
+def test_a_comment_does_not_end_a_rollout(api):
+    put(api, "policies/a", {"target_ms": 100}, rollout=True)
+    response = api.put("policies/a/toml", json={"toml": "target_ms = 100 # new"}, headers={"if-match": "1"})
+    assert response.status_code == 409 and api.get("policies/a/rollout").json()["state"] == "running"
 
 
 @both_databases

@@ -61,11 +61,16 @@ def test_metrics_vanish_in_a_surge_and_tiers_do_not_snap_back(api, rig, fault):
     before, _ = [second() for _ in range(5)][-1]
     (row,) = api.get("modules").json()
     assert (row["rate"], row["cores"], row["stale"]) == (300, 0.61, False) and 90 < row["p99_ms"] <= 100
-    answer[0] = FAULTS[fault]
+    sound, answer[0] = answer[0], FAULTS[fault]
     after = [second() for _ in range(37 if fault == "gone" else 8)]
     assert all(tier < 1.3 * before for tier, _ in after[:8]) and all(tier < 500 and ok > 0.99 for tier, ok in after)
     assert api.get("modules").json()[0]["stale"]
     assert ("TidewiseFeedbackStale" in api.get("alerts").text) == (fault == "gone")  # it takes 30 s
+    if fault == "gone":
+        rig.start()
+        assert all(second() and not api.get("alerts").json()[0]["ended"] for _ in range(18))
+        answer[0] = sound
+        assert second() and second() and all(each["ended"] for each in api.get("alerts").json())
 
 
 def test_a_slow_scrape_does_not_make_the_cpu_limit_ring(api, rig):

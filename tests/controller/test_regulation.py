@@ -145,7 +145,7 @@ def test_the_clock_steps_back(api, rig):
     gone.up = False
     rig.run(3)
     (row,) = api.get("modules").json()
-    assert (row["state"], row["replicas"]) == ("healthy", 1) and not rig.controller.storage_trouble
+    assert (row["state"], row["replicas"]) == ("healthy", 1) and not rig.controller.monitor.storage_trouble
 
 
 def test_modules_are_ranked_by_how_degraded_they_are(api, rig):
@@ -200,6 +200,13 @@ def test_absurd_numbers_from_one_module_harm_no_other(api, rig, amount):
     for path in ("modules", "modules/odd/history", "../panel/modules/odd", "../panel/scenarios"):
         assert api.get(path).status_code == 200
     assert not replica.module.faults["controller"] and rig.controller.modules["ranker"].suggestions
+
+
+def test_an_error_in_a_modules_regulation_is_logged_once(rig, monkeypatch, caplog):
+    monkeypatch.setattr(ceiling.Ceiling, "step", lambda *_: 1 / 0)
+    rig.add()
+    rig.run(5)
+    assert caplog.text.count("Module 'ranker' gets no suggestions") == 1 and "ZeroDivisionError" in caplog.text
 
 
 def test_a_large_fleet_reports_less_often_except_where_load_shifts(api, rig, monkeypatch):

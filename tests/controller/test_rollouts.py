@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from testbed.rig import Load
+from testbed.rig import Load, overwrite
 from tidewise.control.holdout import gain, ratio
 from tidewise.controller.store import StorageError
 
@@ -13,7 +13,7 @@ HARMS = {
 
 
 def roll_out(api, policy, **pace):
-    response = api.put("policies/ranker", json=policy, params={"rollout": True, "step_s": 3, **pace})
+    response = overwrite(api, "policies/ranker", policy, rollout=True, step_s=3, **pace)
     assert response.status_code == 200, response.text
     return response.json()["version"]
 
@@ -25,7 +25,7 @@ def on(version, replicas):
 @pytest.fixture
 def replicas(api, rig):
     replicas = rig.add(20, load=Load(rate=20))
-    api.put("policies/ranker", json={"target_ms": 100})
+    overwrite(api, "policies/ranker", {"target_ms": 100})
     rig.run(5)
     return replicas
 
@@ -58,9 +58,9 @@ def test_canaries_are_relieved_even_while_the_rollback_cannot_be_stored(api, rig
 
 
 def test_a_rollback_passes_over_a_version_that_only_canaries_ran(api):
-    api.put("policies/ranker", json={"target_ms": 100})
+    overwrite(api, "policies/ranker", {"target_ms": 100})
     roll_out(api, {"target_ms": 120})
-    api.put("policies/ranker", json={"target_ms": 130})
+    overwrite(api, "policies/ranker", {"target_ms": 130})
     api.post("policies/ranker/rollback")
     assert api.get("policies/ranker").json()["policy"] == {"target_ms": 100}
 
@@ -117,12 +117,12 @@ def test_a_rollout_on_top_of_another_keeps_the_settled_baseline(api, rig, replic
 @pytest.mark.parametrize("trial", ["canary", "holdout"])
 def test_no_replica_is_left_in_a_trial_by_a_dead_controller(api, rig, trial):
     replicas = rig.add(2, load=Load(rate=10))
-    api.put("policies/ranker", json={"target_ms": 90})
+    overwrite(api, "policies/ranker", {"target_ms": 90})
     rig.run(5)
     if trial == "canary":
         roll_out(api, {"strategy": "pinned"})
     else:
-        api.put("policies/ranker", json={"target_ms": 90, "holdout": {"share": 0.5}})
+        overwrite(api, "policies/ranker", {"target_ms": 90, "holdout": {"share": 0.5}})
     rig.run(1.5)
     rig.controller = None
     for seconds, strategies in ((5, {None, "pinned"}), (9, {None})):
@@ -140,7 +140,7 @@ def test_one_replica_cannot_have_a_canary(api, rig):
 @pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indirect=True)
 def test_a_holdout_measures_the_gain_over_the_default_tier(api, rig):
     replicas, held = rig.add(4, load=Load(rate=25)), set()
-    api.put("policies/ranker", json={"holdout": {"share": 0.25, "round_s": 5}})
+    overwrite(api, "policies/ranker", {"holdout": {"share": 0.25, "round_s": 5}})
     for _ in range(50):
         rig.run(1)
         held |= {each for each in replicas if each.reporter.rules.stamp.startswith("holdout")}

@@ -3,21 +3,35 @@ import os
 import shutil
 import signal
 import socket
+import sqlite3
 import ssl
 import stat
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count
 
 import httpx
 import psycopg
 import pytest
 
+from testbed.rig import overwrite
 from tidewise import Agent
 from tidewise.lab.servers import free_port
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl on PATH")
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run(["openssl", *request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    return cert, key
 
 
 def test_the_first_start_makes_a_private_token_and_listens_on_loopback(start, tmp_path, monkeypatch, tidewise):
@@ -52,13 +66,54 @@ def test_a_bad_start_is_one_line(tidewise, tmp_path, flags, expected, complaint)
     assert status == expected and complaint in error and "secret" not in error and error.count("\n") == 1
 
 
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "controller.example"])
+def test_off_loopback_it_needs_tls_or_a_trusted_network(tidewise, tmp_path, monkeypatch, certificate, host):
+    def refuse(*_, **__):
+        raise OSError(0, "this test listens nowhere")
+
+    monkeypatch.setattr(socket, "create_server", refuse)
+    status, _, error = tidewise("controller", "--data", tmp_path / "a", "--host", host)
+    assert status == 2 and "--tls-cert" in error and "--trust-network" in error and not (tmp_path / "a").exists()
+    for flags in (["--trust-network"], ["--tls-cert", certificate[0], "--tls-key", certificate[1]]):
+        assert "listens nowhere" in tidewise("controller", "--data", tmp_path / flags[0], "--host", host, *flags)[2]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
+def test_a_stop_by_signal_keeps_the_open_points_of_the_weeks_view(start, until, ending):
+    controller = start()
+    report = {"module": "a", "replica": "a", "tally": {"seconds": 1, "on_time": 7}, "registration": {"target_ms": 9}}
+    until(lambda: controller.api.post("sync", json=report) and controller.api.get("modules/a/history").json()["points"])
+    controller.process.send_signal(ending)
+    controller.process.wait(30)
+    with closing(sqlite3.connect(controller.log.with_name("data") / "controller.db")) as database:
+        assert database.execute("select name from snapshots where kind = 'history'").fetchall() == [("module a",)]
+
+
+def test_rotating_a_first_token_keeps_the_services_that_read_its_file(start, tmp_path, monkeypatch, until):
+    monkeypatch.delenv("TIDEWISE_TOKEN")
+    controller, folder = start(), tmp_path / "data"
+    for target_ms, file, name in ((70, "agent-token", "services"), (60, "token", "admin")):
+        monkeypatch.setenv("TIDEWISE_TOKEN_FILE", str(folder / file))
+        agent = Agent(name, 100, controller=controller.url)
+        controller.api.headers["authorization"] = f"Bearer {(folder / 'token').read_text().strip()}"
+        secret = controller.api.post(f"tokens/{name}/rotate", json={"grace_s": 0}).json()["token"]
+        assert (folder / file).read_text() == secret + "\n" and stat.S_IMODE((folder / file).stat().st_mode) == 0o600
+        controller.api.headers["authorization"] = f"Bearer {(folder / 'token').read_text().strip()}"
+        controller.api.put(f"policies/{name}", json={"target_ms": target_ms})
+        until(lambda agent=agent, target_ms=target_ms: agent._module.target_ms == target_ms)
+    assert {each["name"]: each["role"] for each in controller.api.get("tokens").json() if each["reported"]} == {
+        "admin": "operator",
+        "services": "agent",
+    }
+
+
 def test_kill_9_among_writes_loses_no_version_that_was_acknowledged(start, until):
     acknowledged, targets = {}, count(1)
 
     def write(api):
         with suppress(httpx.TransportError):
             for target_ms in targets:
-                acknowledged[api.put("policies/a", json={"target_ms": target_ms}).json()["version"]] = target_ms
+                acknowledged[overwrite(api, "policies/a", {"target_ms": target_ms}).json()["version"]] = target_ms
 
     controller = start()
     with ThreadPoolExecutor(3) as pool:
@@ -74,13 +129,13 @@ def test_a_standby_takes_over_and_agents_follow(start, new_database, until, tide
     first, second = start("--database", new_database), start("--database", new_database, ready=503)
     urls = f"{second.url},{first.url}"
     agent = Agent("follower", 100, controller=urls)
-    assert first.api.put("policies/follower", json={"target_ms": 70}).json() == {"version": 1}
-    assert second.api.put("policies/follower", json={}).status_code == 503
+    assert overwrite(first.api, "policies/follower", {"target_ms": 70}).json() == {"version": 1}
+    assert overwrite(second.api, "policies/follower", {}).status_code == 503
     assert "target_ms = 70" in tidewise("policy", "show", "--controller", urls)[1]
     until(lambda: agent._module.target_ms == 70)
     first.kill()
     until(lambda: second.health() == 200)
-    assert second.api.put("policies/follower", json={"target_ms": 60}).json() == {"version": 2}
+    assert overwrite(second.api, "policies/follower", {"target_ms": 60}).json() == {"version": 2}
     until(lambda: agent._module.target_ms == 60)
 
     with psycopg.connect(new_database, autocommit=True) as session:  # the lease is taken from under it
@@ -91,13 +146,8 @@ def test_a_standby_takes_over_and_agents_follow(start, new_database, until, tide
     assert second.api.get("policies/follower").json()["version"] == 2
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl on PATH")
-def test_tls_is_a_flag_and_agents_check_the_certificate(start, tmp_path, monkeypatch, until):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = (
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run(["openssl", *request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+def test_tls_is_a_flag_and_agents_check_the_certificate(start, certificate, monkeypatch, until):
+    cert, key = certificate
     controller = start("--tls-cert", cert, "--tls-key", key, verify=ssl.create_default_context(cafile=cert))
     controller.api.put("policies/private", json={"target_ms": 70})
     agent = Agent("private", 100, controller=controller.url)
@@ -109,10 +159,11 @@ def test_tls_is_a_flag_and_agents_check_the_certificate(start, tmp_path, monkeyp
 def test_an_agents_token_rotates_under_it(running, tmp_path, monkeypatch, until, caplog):
     monkeypatch.setenv("TIDEWISE_TOKEN_FILE", str(tmp_path / "token"))
     agent = Agent("rotating", 100, controller=running.url)
+    running.api.post("tokens/service", json={"role": "agent"})
     for target_ms in (70, 60):
         faults = agent._module.faults["controller"]
-        secret = running.api.post("tokens/service", json={"role": "agent", "grace_s": 0}).json()["token"]
-        running.api.put("policies/rotating", json={"target_ms": target_ms})
+        secret = running.api.post("tokens/service/rotate", json={"grace_s": 0}).json()["token"]
+        overwrite(running.api, "policies/rotating", {"target_ms": target_ms})
         until(lambda faults=faults: agent._module.faults["controller"] > faults)
         (tmp_path / "token").write_text(secret + "\n")
         until(lambda target_ms=target_ms: agent._module.target_ms == target_ms)

@@ -10,8 +10,8 @@ PORT = 8700
 
 
 def controller(
-    data: Annotated[Path, Option(help="Where its database and first token are kept.")] = Path("tidewise-controller"),
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    data: Annotated[Path, Option(help="Where its database and first tokens are kept.")] = Path("tidewise-controller"),
+    host: Annotated[str, Option(help="The address to listen on. Off loopback it needs --tls-cert.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535)] = PORT,
     database: Annotated[
         str | None, Option(metavar="URL", envvar="TIDEWISE_DATABASE", help="PostgreSQL, in place of SQLite.")
@@ -22,6 +22,9 @@ def controller(
     ] = None,
     tls_cert: Annotated[Path | None, Option(help="Serve HTTPS with this certificate chain.")] = None,
     tls_key: Annotated[Path | None, Option(help="Its key, if that is in a file of its own.")] = None,
+    trust_network: Annotated[
+        bool, Option("--trust-network", help="Allow plain HTTP off loopback, behind your own proxy or mesh.")
+    ] = False,
 ) -> None:
     """Watch and steer every service from one panel. The first operator's token is TIDEWISE_TOKEN, or is made."""
     logging.basicConfig(format="%(asctime)s %(message)s")
@@ -30,5 +33,6 @@ def controller(
         from tidewise.contracts.client import token
         from tidewise.controller.server import Options, Server
 
-        server = Server(Options(data, host, port, token(), database, prometheus, webhook, tls_cert, tls_key))
+        options = Options(data, host, port, token(), database, prometheus, webhook, tls_cert, tls_key, trust_network)
+        server = Server(options)
     server.run()

@@ -1,3 +1,4 @@
+import sys
 import time
 from datetime import datetime
 from pathlib import Path
@@ -10,7 +11,8 @@ from tidewise.cli.controller import PORT
 from tidewise.cli.terminal import needing, notes, printable, say
 
 if TYPE_CHECKING:
-    from tidewise.controller.client import Draft, PolicyClient
+    from tidewise.controller.client import PolicyClient
+    from tidewise.controller.drafts import Draft
 
 HOME = f"http://127.0.0.1:{PORT}"
 
@@ -19,21 +21,22 @@ policy = Typer(help="Read and change a controller's policies. The token is in TI
 File = Annotated[Path, Argument(help="TOML, with tables such as modules.NAME, scenarios.NAME and units.NAME.")]
 Url = Annotated[str, Option("--controller", metavar="URL", envvar="TIDEWISE_CONTROLLER")]
 Reason = Annotated[str, Option(help="Why; it is kept with the version.")]
+Force = Annotated[bool, Option("--force", help="Write it even over changes that others have saved.")]
 OfKind = Annotated[Literal["module", "scenario", "unit"], Option(help="What NAME names.")]
 
 
 @policy.command()
-def apply(file: File, reason: Reason = "", url: Url = HOME) -> None:
+def apply(file: File, reason: Reason = "", force: Force = False, url: Url = HOME) -> None:
     """Make a new version of each policy in FILE that differs, and put it in force at once."""
     client = _client(url)
-    for draft in _drafts(client, file):
+    for draft in _to_write(client, file, force):
         say(f"{draft.title} is at version {client.write(draft, reason=reason)}")
 
 
 @policy.command()
-def diff(file: File, url: Url = HOME) -> None:
+def diff(file: File, force: Force = False, url: Url = HOME) -> None:
     """Show what applying FILE would change."""
-    _drafts(_client(url), file)
+    _drafts(_client(url), file, force)
 
 
 @policy.command()
@@ -43,21 +46,25 @@ def rollout(
     step_s: Annotated[float, Option(help="The least time at each share of the replicas.")] = 60,
     max_value_loss: Annotated[float, Option(help="The share of value that the change may cost.")] = 0.02,
     wait: Annotated[bool, Option(help="Follow it to its end, and exit with 1 unless it completes.")] = True,
+    force: Force = False,
     url: Url = HOME,
 ) -> None:
     """Give the module policies in FILE to ever more replicas, and roll back any that does harm."""
     client = _client(url)
-    drafts = _drafts(client, file)
-    if others := [draft.title for draft in drafts if draft.kind != "module"]:
+    drafts = _to_write(client, file, force)
+    if others := [draft.title for draft in drafts if draft.entry.kind != "module" and draft.changes_settings]:
         raise InputError(f"only a module's policy can be rolled out gradually, and {file} changes {others[0]}")
     pace, waiting = {"rollout": True, "step_s": step_s, "max_value_loss": max_value_loss}, []
     for draft in drafts:
+        if not draft.changes_settings:  # comments need no canaries
+            say(f"{draft.title} is at version {client.write(draft, reason=reason)}")
+            continue
         waiting.append((draft, client.write(draft, reason=reason, **pace)))
         say(f"{draft.title} is rolling out version {waiting[-1][1]}")
     complete = True
     for draft, version in waiting if wait else ():
         share = 0.0
-        while (state := client.rollout(draft.name))["version"] == version and state["state"] == "running":
+        while (state := client.rollout(draft.entry.name))["version"] == version and state["state"] == "running":
             if state["share"] != share:
                 share = state["share"]
                 notes.print(printable(f"{draft.title}: on {share:.0%} of the replicas"))
@@ -78,7 +85,7 @@ def show(
     """Print the newest policies as a file that `apply` takes, or the history of one."""
     client = _client(url)
     if name is None:
-        print(client.export(), end="")
+        sys.stdout.buffer.write(client.export().encode())  # TOML is UTF-8, whatever the terminal's encoding
         return
     for version in client.versions(kind, name):
         when = datetime.fromtimestamp(version["time"]).astimezone().isoformat(" ", "seconds")
@@ -119,14 +126,31 @@ def _client(url: str) -> "PolicyClient":
     return PolicyClient(url)
 
 
-def _drafts(client: "PolicyClient", file: Path) -> list["Draft"]:
+def _drafts(client: "PolicyClient", file: Path, force: bool) -> list["Draft"]:
+    """Those that differ from the controller's."""
     drafts = client.drafts(file)
     for draft in drafts:
-        say(draft.title + ("" if draft.changes else " is unchanged"))
-        _say_changes(draft.diff)
-        for warning in draft.warnings:
+        if draft.overtaken and not force and not draft.edited:
+            say(f"{draft.title} stays at {draft.newest}, which is newer than the file")
+            continue
+        over = f" would undo {draft.newest}" if draft.overtaken else ""
+        say(draft.title + (over if draft.checked["changes"] else " is unchanged"))
+        _say_changes(draft.checked["diff"])
+        for warning in draft.checked["warnings"]:
             notes.print(printable(f"Warning: {draft.title}: {warning}"))
-    return [draft for draft in drafts if draft.changes]
+    return [draft for draft in drafts if draft.checked["changes"]]
+
+
+def _to_write(client: "PolicyClient", file: Path, force: bool) -> list["Draft"]:
+    """What others saved meanwhile is kept. A file that has only older policies to offer is refused."""
+    drafts = _drafts(client, file, force)
+    free = [draft for draft in drafts if force or not draft.overtaken]
+    if conflicts := [draft for draft in drafts if draft not in free and (draft.edited or not free)]:
+        raise OSError(
+            printable(f"nothing was written, as {file} would undo {conflicts[0].newest}, of {conflicts[0].title}; ")
+            + "make your change on top of `tidewise policy show`, or overwrite it with --force"
+        )
+    return free
 
 
 def _say_changes(changes: list[dict[str, Any]]) -> None:

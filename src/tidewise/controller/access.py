@@ -3,20 +3,24 @@
 import asyncio
 import hashlib
 import logging
-import os
 import secrets
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from sqlalchemy import select
 
+from tidewise.contracts.stored import replacing
 from tidewise.controller import schema
 from tidewise.controller.refusal import RefusalError
 from tidewise.controller.store import Store
 
 Role = Literal["agent", "viewer", "operator"]
 
-FIRST, FIRST_FILE = "admin", "token"
+FIRST = "admin"
+FILES: dict[str, tuple[str, Role]] = {"token": (FIRST, "operator"), "agent-token": ("services", "agent")}
+"""What a first start makes, by the file that holds each secret."""
 MAX_TOKENS = 1000
 
 logger = logging.getLogger("tidewise.controller")
@@ -38,9 +42,11 @@ class Access:
         self._store = store
         self._writing = asyncio.Lock()
         self._tokens: dict[str, Token] = {}
+        self.reported: dict[Token, float] = {}
+        """When a service last reported with each, since this start."""
 
     async def load(self, given: str | None, now_s: float) -> None:
-        """`given` becomes the first operator's token. With none, and none stored, one is made."""
+        """`given` becomes the first operator's token. With none, and none stored, one is made, and an agent's."""
         for row in await self._store.read(select(schema.tokens)):
             self._tokens[row["digest"]] = Token(row["name"], row["role"], row["created"], row["expires"])
         if given and _digest(given) not in self._tokens:
@@ -48,11 +54,13 @@ class Access:
         elif given and not self.check(given, now_s):
             logger.warning("TIDEWISE_TOKEN was rotated or revoked, and stays so. Set a new value to replace it")
         elif not self._tokens:
-            secret, file = _secret(), self._store.folder / FIRST_FILE
-            with open(file, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as handle:
-                handle.write(secret + "\n")  # first, since a token that is stored but lost would lock everyone out
-            await self._save(FIRST, now_s, {_digest(secret): Token(FIRST, "operator", now_s)})
-            logger.info("Made an operator's token, which is in %s", file)
+            made = {}
+            for file, (name, role) in FILES.items():  # first, since a token that is stored but lost locks everyone out
+                with replacing(self._store.folder / file) as draft:
+                    _write_secret(draft, secret := _secret())
+                made[_digest(secret)] = Token(name, role, now_s)
+                logger.info("Made an %s's token, which is in %s", role, self._store.folder / file)
+            await self._save(FIRST, now_s, made)
 
     def check(self, secret: str, now_s: float) -> Token | None:
         token = self._tokens.get(_digest(secret))
@@ -61,16 +69,41 @@ class Access:
     def listing(self, now_s: float) -> list[Token]:
         return sorted((each for each in self._tokens.values() if each.valid(now_s)), key=lambda each: each.name)
 
-    async def issue(self, name: str, role: Role, grace_s: float, now_s: float) -> str:
-        """A new secret for the name. Its earlier ones last `grace_s` longer."""
+    async def create(self, name: str, role: Role, now_s: float) -> str:
         async with self._writing:
-            if len(self.listing(now_s)) >= MAX_TOKENS:
-                raise RefusalError(409, f"there are {MAX_TOKENS:,} tokens, which is the limit; revoke some")
-            if role != "operator":
-                self._keep_an_operator(name)
+            if self._current(name):
+                raise RefusalError(409, f"there is a token named {name!r} already; rotate it, or choose another name")
+            self._make_room(now_s)
             secret = _secret()
-            await self._save(name, now_s + grace_s, {_digest(secret): Token(name, role, now_s)})
+            await self._save(name, 0.0, {_digest(secret): Token(name, role, now_s)})
             return secret
+
+    async def rotate(self, name: str, grace_s: float, created: float | None, now_s: float) -> str:
+        """A new secret for the name. Its earlier ones last `grace_s` longer, and the files that held one get it."""
+        async with self._writing:
+            if (current := self._current(name)) is None:
+                raise RefusalError(404, f"there is no token named {name!r}")
+            if created not in (None, current.created):
+                raise RefusalError(412, f"token {name!r} has been replaced since you looked at it")
+            self._make_room(now_s)
+            secret = _secret()
+            with ExitStack() as drafts:  # they take their places only once the secret is stored
+                for file in self._files_of(name, now_s):
+                    _write_secret(drafts.enter_context(replacing(file)), secret)
+                await self._save(name, now_s + grace_s, {_digest(secret): Token(name, current.role, now_s)})
+            return secret
+
+    def _current(self, name: str) -> Token | None:
+        return next((each for each in self._tokens.values() if each.name == name and each.expires is None), None)
+
+    def _files_of(self, name: str, now_s: float) -> list[Path]:
+        files = [file for each in FILES if (file := self._store.folder / each).is_file()]
+        held = (self.check(file.read_text("utf-8-sig", "replace").strip(), now_s) for file in files)
+        return [file for file, token in zip(files, held, strict=True) if token and token.name == name]
+
+    def _make_room(self, now_s: float) -> None:
+        if len(self.listing(now_s)) >= MAX_TOKENS:
+            raise RefusalError(409, f"there are {MAX_TOKENS:,} tokens, which is the limit; revoke some")
 
     async def revoke(self, name: str, now_s: float) -> None:
         async with self._writing:
@@ -80,9 +113,8 @@ class Access:
             await self._save(name, 0.0, {})
 
     def _keep_an_operator(self, losing: str) -> None:
-        if {each.name for each in self._tokens.values() if each.role == "operator" and each.expires is None} == {
-            losing
-        }:
+        operators = {each.name for each in self._tokens.values() if each.role == "operator" and each.expires is None}
+        if operators == {losing}:
             raise RefusalError(409, f"{losing!r} is the last operator's token; make another first")
 
     async def _save(self, name: str, expires_s: float, new: dict[str, Token]) -> None:
@@ -94,7 +126,15 @@ class Access:
         }
         rows = [{"digest": digest, **asdict(token)} for digest, token in changed.items()]
         await self._store.write(self._store.put(schema.tokens, rows))
+        for digest in changed.keys() & self._tokens.keys():
+            if self._tokens[digest] in self.reported:
+                self.reported[changed[digest]] = self.reported.pop(self._tokens[digest])
         self._tokens |= changed
+
+
+def _write_secret(file: Path, secret: str) -> None:
+    file.chmod(0o600)
+    file.write_text(secret + "\n")
 
 
 def _secret() -> str:

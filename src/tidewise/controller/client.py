@@ -1,37 +1,20 @@
 """The controller's API, for the `policy` commands."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import Any
+from urllib.parse import quote, urlsplit
 
 import httpx
 
 from tidewise._errors import InputError
 from tidewise.contracts.client import controller_urls, token
 from tidewise.contracts.policy import PATHS, Kind
-from tidewise.controller.policy_file import read_policies, to_toml
+from tidewise.controller.drafts import Draft, source_of
+from tidewise.controller.loopback import is_loopback
+from tidewise.controller.policy_file import Entry, read_policies, write_policies
+from tidewise.controller.policy_text import comments
 
 TIMEOUT_S = 15.0
-
-
-class Draft(NamedTuple):
-    """A policy from a file, as the controller has checked it against `version`."""
-
-    kind: Kind
-    name: str
-    version: int
-    policy: dict[str, Any]
-    changes: bool
-    diff: list[dict[str, Any]]
-    warnings: list[str]
-
-    @property
-    def title(self) -> str:
-        return f"{self.kind} {self.name}"
-
-    @property
-    def raises_a_floor(self) -> bool:
-        return any(each["field"] == "floor" and (each["after"] or 0) > (each["before"] or 0) for each in self.diff)
 
 
 class PolicyClient:
@@ -44,21 +27,21 @@ class PolicyClient:
     def drafts(self, file: Path) -> list[Draft]:
         """All are checked before any is written, so a slip in one leaves the others as they were."""
         drafts = []
-        for kind, name, policy in read_policies(file):
+        for entry in read_policies(file):
+            source = source_of(file, entry)
             try:
-                checked = self._call("POST", f"{_path(kind, name)}/check", {"toml": to_toml(policy.plain())})
+                checked = self._call("POST", f"{_path(entry.kind, entry.name)}/check", _body(entry, source))
             except InputError as error:
-                raise InputError(f"{file}: {kind} {name}: {error}") from error
-            drafts.append(Draft(kind, name, **checked))
+                raise InputError(f"{file}: {entry.kind} {entry.name}: {error}") from error
+            drafts.append(Draft(entry, source, checked))
         return sorted(drafts, key=lambda draft: draft.raises_a_floor)  # those that make room go first
 
     def write(self, draft: Draft, **query: Any) -> int:
-        return int(self._call("PUT", _path(draft.kind, draft.name), draft.policy, draft.version, **query)["version"])
+        path, body = f"{_path(draft.entry.kind, draft.entry.name)}/toml", _body(draft.entry, draft.source)
+        return int(self._call("PUT", path, body, draft.checked["version"], **query)["version"])
 
     def export(self) -> str:
-        listed = {kind: self._call("GET", path) for kind, path in PATHS.items()}
-        tables = {f"{kind}s": {each["name"]: each["policy"] for each in some} for kind, some in listed.items() if some}
-        return to_toml({"version": 1, **tables})
+        return write_policies({kind: self._call("GET", path) for kind, path in PATHS.items()})
 
     def versions(self, kind: Kind, name: str) -> Any:
         if versions := self._call("GET", f"{_path(kind, name)}/versions"):
@@ -79,10 +62,11 @@ class PolicyClient:
         headers = self._headers | ({} if version is None else {"if-match": f'"{version}"'})
         query, failures = {key: value for key, value in query.items() if value is not None}, []
         for url in self._urls:
+            # A proxy that the environment names would be sent the token in the clear.
+            direct = url.startswith("http:") and is_loopback(urlsplit(url).hostname or "")
             try:
-                response = httpx.request(
-                    method, f"{url}/api/v1/{path}", json=body, params=query, headers=headers, timeout=TIMEOUT_S
-                )
+                with httpx.Client(headers=headers, timeout=TIMEOUT_S, trust_env=not direct) as client:
+                    response = client.request(method, f"{url}/api/v1/{path}", json=body, params=query)
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
                 failures.append(f"no controller answers at {url} ({error})")
                 continue
@@ -99,6 +83,11 @@ class PolicyClient:
                 raise (InputError if response.status_code in (401, 403, 404, 413, 422) else OSError)(detail)
             failures.append(f"{url} is standing by")
         raise OSError("; ".join(failures))
+
+
+def _body(entry: Entry, source: str) -> dict[str, Any]:
+    """A file that was shown has the policy's comments, unless its author took them out. Any other never had them."""
+    return {"toml": entry.toml, "source": source, "keep_comments": entry.based_on is None and not comments(entry.toml)}
 
 
 def _path(kind: Kind, name: str) -> str:

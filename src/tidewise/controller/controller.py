@@ -3,21 +3,23 @@
 All of it runs on one event loop. `sync` and `tick` never wait, so a slow database holds up neither.
 """
 
+import asyncio
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
 from tidewise.contracts.report import DIRECTIVE, Directive, Report, Tally
 from tidewise.controller.access import Access
-from tidewise.controller.alerts import Alerts, Trouble, Webhook
+from tidewise.controller.alerts import Alerts
 from tidewise.controller.batch import Batch
 from tidewise.controller.canaries import Canaries
 from tidewise.controller.history import History, short
 from tidewise.controller.holdouts import Holdouts
 from tidewise.controller.modules import Module, Modules, Replica
+from tidewise.controller.monitor import Monitor
 from tidewise.controller.policies import Policies
 from tidewise.controller.prometheus import Prometheus
 from tidewise.controller.refusal import RefusalError
@@ -25,13 +27,14 @@ from tidewise.controller.regulation import Regulation
 from tidewise.controller.rules import Arm, Rulebook
 from tidewise.controller.scenarios import Scenarios
 from tidewise.controller.store import StorageError, Store
+from tidewise.controller.webhook import Webhook
 
 TICK_S = 0.5
 REPORT_S, REPORTS_PER_S = 0.5, 640  # each replica reports this often, until that would be too many in all
 HASTE, HASTE_S = 3.0, 2.0  # then one whose load has shifted reports this much more often, for this long
 WARM_UP_S = 4.0  # after a start, until the replicas have found the controller again
-STALE_S = 30.0  # Prometheus needs two scrapes of a new module
-SILENT_S, NOTICE_S = 15.0, 3600.0  # an alert on a single event lasts for the second
+RECOVERY_S = 30.0  # of writes that succeed, before the database counts as working again
+LOG_S = 60.0  # between two lines on an error that comes at every tick
 
 logger = logging.getLogger("tidewise.controller")
 
@@ -48,7 +51,9 @@ class Controller:
         self.scenarios = Scenarios(self.policies, self.modules, self.history)
         self.batch = Batch()
         self.regulations: defaultdict[str, Regulation] = defaultdict(Regulation)
-        self.storage_trouble = ""
+        self.monitor = Monitor(store, self.alerts, self.modules, self.policies, prometheus)
+        self._saving = asyncio.Lock()
+        self._logged_s: dict[str, float] = {}
         self._rulebook = Rulebook(self.policies)
         self._replies: dict[tuple[str, str, float], bytes] = {}
         self._ticked_s = self._led_s = self._failed_s = 0.0
@@ -58,8 +63,10 @@ class Controller:
         await self.policies.load()
         await self.modules.load(now_s)
         await self.alerts.load()
+        await self.monitor.load(now_s)
+        await self.history.load()
         await self.scenarios.load(now_s)
-        self._ticked_s = now_s
+        self._ticked_s = self._failed_s = now_s
 
     @property
     def every_s(self) -> float:
@@ -89,10 +96,11 @@ class Controller:
             replica.resolved_for = key
 
     def tick(self, now_s: float) -> None:
-        self._led_s += _elapsed_s(self._ticked_s, now_s)
+        ticked_s = _elapsed_s(self._ticked_s, now_s)
+        self._led_s += ticked_s
         self._ticked_s = now_s
         self._replies.clear()
-        self.modules.drop_silent(self.every_s, now_s)
+        self.modules.drop_silent(self.every_s, ticked_s, now_s)
         self.history.close(now_s)
         for module in self.modules.values():
             elapsed_s = _elapsed_s(module.stepped_s, now_s)
@@ -101,8 +109,8 @@ class Controller:
             if due or any(_hasty(replica, now_s) for replica in module.replicas.values()):
                 module.stepped_s = now_s
                 self._step(module, elapsed_s, now_s)
+        self.monitor.step(ticked_s, self.every_s, now_s)  # first, so that a scenario's error holds up no alert
         self.scenarios.step(now_s, self._lag_s + self.every_s + TICK_S / 2)
-        self.alerts.update(self._troubles(now_s), now_s)
 
     def _step(self, module: Module, elapsed_s: float, now_s: float) -> None:
         try:
@@ -112,28 +120,29 @@ class Controller:
                 self.canaries.watch(module, elapsed_s)
         except ArithmeticError:  # one module's absurd numbers must not stop the others' regulation
             module.suggestions = {}
+            if self._may_log(f"module {module.name}", now_s):
+                logger.exception("Module %r gets no suggestions, as its reports cannot be computed with", module.name)
         for replica in module.replicas.values():
             replica.unread = False
             self._resolve(module, replica, now_s)
 
     def _regulate(self, module: Module, elapsed_s: float, now_s: float) -> None:
-        regulation, arms = self.regulations[module.name], module.readings()
+        arms = module.readings()
         module.suggestions = {}
         if not arms:
             module.recent.clear()
             module.steered.clear()
-            regulation.stale_s = 0.0
-            regulation.detector.idle(elapsed_s)
+            module.stale_s = 0.0
             return
         whole = next(iter(arms.values())) if len(arms) == 1 else Tally.of(arms.values())
         fed = self.prometheus.feedback(module.name, whole, now_s) if self.prometheus else whole
-        regulation.stale_s = 0.0 if fed else regulation.stale_s + elapsed_s
+        module.stale_s = 0.0 if fed else module.stale_s + elapsed_s
         module.recent.append(replace(fed or whole, scenarios={}))  # those have a history of their own
         module.steered.append(arms.get("main", whole))
         if fed:
             # Prometheus cannot tell one arm from another, so while there are several the laws go by reports.
             self._suggest(module, dict.fromkeys(arms, fed) if len(arms) == 1 else arms, elapsed_s)
-        regulation.watch(module, whole, elapsed_s, now_s)
+        self.monitor.watch(module, whole, elapsed_s, now_s)
         self.history.record(f"module {module.name}", module.recent[-1], self.levels(module), elapsed_s, now_s)
 
     def _suggest(self, module: Module, arms: dict[Arm, Tally], elapsed_s: float) -> None:
@@ -150,42 +159,36 @@ class Controller:
         suggestion = module.suggestions.get("main")
         return {"target_ms": short(module.target_ms), "ceiling": suggestion and short(suggestion.ceiling)}
 
-    def _troubles(self, now_s: float) -> Iterator[Trouble]:
-        if self.storage_trouble:
-            yield Trouble("TidewiseStorageFailing", "critical", f"Changes may be refused: {self.storage_trouble}.")
-        stale = [name for name in self.modules if self.regulations[name].stale_s > STALE_S]
-        if stale and self.prometheus:
-            why = self.prometheus.trouble or f"it has no usable metrics of {', '.join(stale[:5])}"
-            summary = f"No feedback from Prometheus: {why}. Agents keep their policies and their own feedback."
-            yield Trouble("TidewiseFeedbackStale", "warning", summary)
-        for name, module in self.modules.items():
-            yield from self.regulations[name].troubles(name)
-            if not module.replicas and module.seen_s and SILENT_S < now_s - module.seen_s < NOTICE_S:
-                yield Trouble("TidewiseModuleSilent", "critical", "Every replica has stopped reporting.", name)
-        for name, rollout in self.policies.rollouts.items():
-            unanswered = self.policies.head("module", name).version == rollout.version + 1
-            if rollout.harm and unanswered and now_s - rollout.changed < NOTICE_S:
-                summary = f"Version {rollout.version} was rolled back: {rollout.harm}."
-                yield Trouble("TidewiseRolledBack", "warning", summary, name)
-
-    async def save(self, now_s: float) -> None:
+    async def save(self, now_s: float, stopping: bool = False) -> None:
         """Write what the ticks have decided and seen. One part that fails does not keep the others from trying."""
-        for part in (
+        parts: list[Callable[[], Awaitable[None]]] = [
             self.policies.make_sure,
             lambda: self.canaries.act(now_s),
-            lambda: self.history.save(now_s),
             self.modules.save,
-            self.holdouts.save,
             self.alerts.save,
-        ):
-            try:
-                await part()
-            except StorageError as error:
-                self.storage_trouble, self._failed_s = str(error), now_s
-            except RefusalError as refusal:  # an operator got in ahead of a rollback
-                logger.info("%s", refusal)
-        if abs(now_s - self._failed_s) > STALE_S:
-            self.storage_trouble = ""
+            lambda: self.history.save(now_s, stopping),
+            lambda: self.monitor.save(now_s, stopping),
+            self.holdouts.save,
+        ]
+        if self.monitor.storage_trouble:
+            parts.append(lambda: self.history.probe(now_s))
+        async with self._saving:
+            for part in parts:
+                try:
+                    await part()
+                except StorageError as error:
+                    self.monitor.storage_trouble, self._failed_s = str(error), now_s
+                    if self._may_log("storage", now_s) or stopping:
+                        logger.error("Could not save: %s", error)
+                except RefusalError as refusal:  # an operator got in ahead of a rollback
+                    logger.info("%s", refusal)
+        if abs(now_s - self._failed_s) > RECOVERY_S:
+            self.monitor.storage_trouble = ""
+
+    def _may_log(self, subject: str, now_s: float) -> bool:
+        if due := abs(now_s - self._logged_s.get(subject, -math.inf)) >= LOG_S:
+            self._logged_s[subject] = now_s
+        return due
 
 
 def _elapsed_s(then_s: float, now_s: float) -> float:

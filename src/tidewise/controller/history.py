@@ -1,7 +1,7 @@
 """What each module did over time, in ever coarser steps. Steps are summed from tallies, so percentiles stay true."""
 
+import logging
 import math
-from collections import deque
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -12,7 +12,8 @@ from sqlalchemy import delete, select
 from tidewise.contracts.report import KnobTally, Tally
 from tidewise.control.latencies import quantile_ms
 from tidewise.controller import schema
-from tidewise.controller.store import Store
+from tidewise.controller.snapshots import Snapshots
+from tidewise.controller.store import StorageError, Store
 
 KEPT_S = {1: 15 * 60 + 60, 10: 3 * 3600 + 600, 120: 26 * 3600, 1800: 31 * 86400}  # by step
 STEPS = tuple(KEPT_S)
@@ -20,6 +21,9 @@ MOST_POINTS = 1500
 MOST_KNOBS, MOST_GROUPS = 16, 8  # the busiest, in one point
 MOST_UNSAVED = 20_000
 TRIM_S = 10
+SNAPSHOT_STEP = 120  # when a step of this length or more ends, those that are still open are saved too
+
+logger = logging.getLogger("tidewise.controller")
 
 
 @dataclass
@@ -39,8 +43,15 @@ class History:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._open: dict[int, dict[str, Span]] = {step: {} for step in STEPS}
-        self._unsaved: deque[dict[str, Any]] = deque(maxlen=MOST_UNSAVED)
+        self._unsaved: list[dict[str, Any]] = []
+        self._snapshots, self._snapshot_due = Snapshots(store, "history", dict[int, Span]), False
         self._trimmed_s = 0.0
+
+    async def load(self) -> None:
+        for subject, spans in (await self._snapshots.read()).items():
+            for step, span in spans.items():
+                self._open[step][subject] = span
+            self._snapshot_due = True  # so that a crash does not bring the finer ones back a second time
 
     def record(self, subject: str, reading: Tally, levels: dict[str, Any], elapsed_s: float, now_s: float) -> None:
         """`reading` is per second. Call `close` first."""
@@ -65,17 +76,52 @@ class History:
     def _end(self, step: int, subject: str) -> None:
         span = self._open[step].pop(subject)
         self._unsaved.append({"step": step, "time": span.time, "subject": subject, "point": span.point()})
+        self._snapshot_due |= step >= SNAPSHOT_STEP
 
-    async def save(self, now_s: float) -> None:
-        """Points that cannot be written are dropped. Trimming goes first and alone, since it makes room."""
-        table, rows = schema.history.c, list(self._unsaved)
-        self._unsaved.clear()
-        if abs(now_s - self._trimmed_s) >= TRIM_S:
-            self._trimmed_s = now_s
-            old = [(table.step == step) & (table.time < int(now_s - kept_s)) for step, kept_s in KEPT_S.items()]
-            await self._store.write(*(delete(schema.history).where(each) for each in old))
-        if rows:
-            await self._store.write(self._store.put(schema.history, rows))
+    async def save(self, now_s: float, stopping: bool = False) -> None:
+        """Trimming goes first and alone, since it makes room."""
+        table = schema.history.c
+        try:
+            if abs(now_s - self._trimmed_s) >= TRIM_S:
+                self._trimmed_s = now_s
+                old = [(table.step == step) & (table.time < int(now_s - kept_s)) for step, kept_s in KEPT_S.items()]
+                await self._store.write(*(delete(schema.history).where(each) for each in old))
+            await self._write(stopping)
+        except StorageError:
+            self._bound_unsaved()
+            raise
+
+    async def _write(self, stopping: bool) -> None:
+        rows = {(row["step"], row["time"], row["subject"]): row for row in self._unsaved}  # the clock may step back
+        count, writes = len(self._unsaved), [self._store.put(schema.history, list(rows.values()))] if rows else []
+        due, self._snapshot_due = self._snapshot_due, False
+        if due or stopping:
+            spans: dict[str, dict[int, Span]] = {}
+            for step in (step for step in STEPS if stopping or step >= SNAPSHOT_STEP):
+                for subject, span in self._open[step].items():
+                    spans.setdefault(subject, {})[step] = span
+            writes += self._snapshots.replacing(spans)
+        try:
+            if writes:
+                await self._store.write(*writes)
+        except StorageError:
+            self._snapshot_due |= due
+            raise
+        del self._unsaved[:count]
+
+    def _bound_unsaved(self) -> None:
+        """Points wait for the database to come back. The finest go first, as the coarser ones sum them up."""
+        if len(self._unsaved) > MOST_UNSAVED:
+            self._unsaved.sort(key=lambda row: (row["step"], row["time"]))
+            logger.warning(
+                "Dropped %d points of history that could not be saved", len(self._unsaved) - MOST_UNSAVED // 2
+            )
+            del self._unsaved[: -MOST_UNSAVED // 2]
+
+    async def probe(self, now_s: float) -> None:
+        """Write a point that no one reads, to learn whether the database takes writes."""
+        row = {"step": STEPS[0], "time": int(now_s), "subject": "probe", "point": "{}"}
+        await self._store.write(self._store.put(schema.history, [row]))
 
     async def read(self, subject: str, start_s: float, end_s: float, now_s: float) -> tuple[int, list[str]]:
         """The finest step that covers the range, and its points as JSON."""
@@ -106,9 +152,16 @@ def figures(tally: Tally, seconds: float) -> dict[str, Any]:
         "p99_ms": short(quantile_ms(tally.latencies, 0.99)),
         "cores": short(tally.cpu_ms, 1000 * seconds),
         "price": short(tally.price_s, tally.seconds),
-        "value": short(tally.earned, tally.offered),
+        "value": value_share(tally.earned, tally.offered, tally.failed, requests),
         "knobs": {name: _knob_figures(knob) for name, knob in islice(knobs, MOST_KNOBS)},
     }
+
+
+def value_share(earned: float, offered: float, failed: float, requests: float) -> float | None:
+    """At most the share that did not fail, since a request that fails before its knobs offers no value to lose."""
+    succeeded = max(1 - failed / requests, 0.0) if requests else 1.0
+    share = short(earned, offered) if succeeded else 0.0
+    return None if share is None else short(min(share, succeeded))
 
 
 def _knob_figures(knob: KnobTally) -> dict[str, Any]:

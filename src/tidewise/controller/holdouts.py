@@ -74,11 +74,13 @@ class Holdouts:
     async def save(self) -> None:
         table = schema.rounds.c
         while self._unsaved:
-            row = self._unsaved.popleft()
+            row = self._unsaved[0]
             own = table.module == row["module"]
             oldest = select(table.time).where(own).order_by(table.time.desc()).offset(MOST_ROUNDS).limit(1)
             trim = delete(schema.rounds).where(own, table.time <= oldest.scalar_subquery())
             await self._store.write(self._store.put(schema.rounds, [row]), trim)
+            if self._unsaved[0] is row:
+                self._unsaved.popleft()
 
     async def result(self, module: str) -> dict[str, Any] | None:
         """Over the rounds of the latest version that has any."""

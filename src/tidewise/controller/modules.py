@@ -5,19 +5,22 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from typing import NamedTuple
 
+from pydantic import TypeAdapter
 from sqlalchemy import delete, select
 
 from tidewise.contracts.report import REGISTRATION, KnobFacts, Registration, Report, Rules, Suggestion, Tally
 from tidewise.controller import schema
 from tidewise.controller.refusal import RefusalError
 from tidewise.controller.rules import Arm
-from tidewise.controller.store import Store
+from tidewise.controller.store import StorageError, Store
 
 MAX_MODULES, MAX_REPLICAS = 1000, 20_000
 MISSED_REPORTS, GRACE_S = 2, 2.0  # a replica that is silent for longer is gone
 RECENT_TICKS = 4  # the panel's figures cover this many, so that they can be read
 SHIFT, SHIFT_DEVIATIONS = 0.25, 3.0
+MOST_MET = 256
 SHORTEST_S = 0.05  # a shorter report says nothing of rates
 
 
@@ -44,6 +47,21 @@ class Replica:
         return (share and share.target_ms) or self.rules.target_ms or self.registration.target_ms
 
 
+class Met(NamedTuple):
+    """The labels and scenarios that a module's replicas have had, which say whose changes belong in its history."""
+
+    labels: tuple[tuple[str, str], ...] = ()
+    scenarios: tuple[str, ...] = ()
+
+    def with_those_of(self, registration: Registration) -> "Met":
+        labels = tuple(dict.fromkeys((*self.labels, *registration.labels.items())))
+        scenarios = tuple(dict.fromkeys((*self.scenarios, *registration.scenarios)))
+        return Met(labels[-MOST_MET:], scenarios[-MOST_MET:])
+
+
+MET = TypeAdapter(Met)
+
+
 @dataclass
 class Module:
     name: str
@@ -51,7 +69,12 @@ class Module:
     """The latest, which outlives the replicas."""
     stepped_s: float
     replicas: dict[str, Replica] = field(default_factory=dict)
+    met: Met = field(default_factory=Met)
     seen_s: float | None = None
+    silent_s: float = 0.0
+    """For how long this controller has been listening without a report of it."""
+    stale_s: float = 0.0
+    """For how long Prometheus has had nothing usable of it."""
     recent: deque[Tally] = field(default_factory=lambda: deque(maxlen=RECENT_TICKS))
     steered: deque[Tally] = field(default_factory=lambda: deque(maxlen=RECENT_TICKS))
     """The same readings with their scenarios, but without canaries and the holdout."""
@@ -101,13 +124,22 @@ class Modules(dict[str, Module]):
 
     async def load(self, now_s: float) -> None:
         for row in await self._store.read(select(schema.modules)):
-            self[row["name"]] = Module(row["name"], REGISTRATION.validate_python(row["registration"]), now_s)
+            registration = REGISTRATION.validate_python(row["registration"])
+            met = MET.validate_python(row["met"] or ()).with_those_of(registration)
+            self[row["name"]] = Module(row["name"], registration, now_s, met=met)
 
     async def save(self) -> None:
-        if rows := [(name, self[name].registration) for name in self._unsaved if name in self]:
-            stored = [{"name": name, "registration": REGISTRATION.dump_python(each)} for name, each in rows]
-            await self._store.write(self._store.put(schema.modules, stored))
-            self._unsaved -= {name for name, each in rows if name not in self or self[name].registration is each}
+        names, self._unsaved = self._unsaved & self.keys(), set()
+        rows = [
+            {"name": name, "registration": REGISTRATION.dump_python(self[name].registration), "met": self[name].met}
+            for name in names
+        ]
+        try:
+            if rows:
+                await self._store.write(self._store.put(schema.modules, rows))
+        except StorageError:
+            self._unsaved |= names
+            raise
 
     def find(self, name: str) -> Module:
         if name not in self:
@@ -129,7 +161,7 @@ class Modules(dict[str, Module]):
         if module is None or replica is None:
             return None
         replica.seen_s = module.seen_s = now_s
-        replica.applied = report.stamp
+        replica.applied, module.silent_s = report.stamp, 0.0
         if report.tally.seconds >= SHORTEST_S:
             if _shifted(replica.tally, report.tally):
                 replica.shifted_s = now_s
@@ -137,8 +169,9 @@ class Modules(dict[str, Module]):
             replica.serving = replica.serving or bool(report.tally.requests or report.tally.knobs)
         return module, replica
 
-    def drop_silent(self, every_s: float, now_s: float) -> None:
+    def drop_silent(self, every_s: float, elapsed_s: float, now_s: float) -> None:
         for module in self.values():
+            module.silent_s += elapsed_s
             for replica in list(module.replicas.values()):
                 if abs(now_s - replica.seen_s) > MISSED_REPORTS * every_s + GRACE_S:  # the clock may step back
                     del module.replicas[replica.name]
@@ -158,6 +191,9 @@ class Modules(dict[str, Module]):
             registration.knobs = module.registration.knobs  # one copy serves all
         if (registration.knobs or not module.registration.knobs) and registration != module.registration:
             module.registration = registration
+            self._unsaved.add(module.name)
+        if (met := module.met.with_those_of(registration)) != module.met:
+            module.met = met
             self._unsaved.add(module.name)
         if replica is None:
             replica = module.replicas[report.replica] = Replica(report.replica, registration, now_s)

@@ -1,23 +1,26 @@
 """Every version of every policy. The newest are kept in memory, and none is in force before it is on disk."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import tomli_w
 from sqlalchemy import ColumnElement, RowMapping, and_, func, insert, select
 
 from tidewise.contracts.policy import KINDS, Document, Kind, ModulePolicy, Pin
 from tidewise.controller import schema
+from tidewise.controller.policy_text import comments, rewritten
 from tidewise.controller.refusal import RefusalError
 from tidewise.controller.rollout import SHARES, Pace, Rollout
 from tidewise.controller.store import StorageError, Store, Write
 
 MAX_NAMES = 2000  # of each kind
+MOST_CHANGES = 2000  # looked at for one range of history
 EVERYTHING = "everything"  # the pin's name
 
 Expected = frozenset[int] | Literal["any"] | None
-"""From If-Match: the versions that a write may replace, any that exists, or no condition."""
+"""From If-Match: the versions that a write may replace, any that exists, or None if it does not say."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,28 @@ class Signature:
     author: str
     reason: str
     time: float
+    source: str = ""
+    """The file that it came from, as `tidewise policy` marks it."""
 
 
 @dataclass(frozen=True)
 class Head:
     version: int = 0
     policy: Document | None = None
+    toml: str | None = None
+    """As its author wrote it, if that was kept."""
+    author: str = ""
+    source: str = ""
+
+    @property
+    def text(self) -> str:
+        return self.toml or tomli_w.dumps(self.policy.plain() if self.policy else {})
+
+    def differs_from(self, policy: Document, toml: str | None) -> bool:
+        """It exists, and writing that in its place would lose a setting or a comment."""
+        if self.policy is None:
+            return False
+        return policy.plain() != self.policy.plain() or (toml is not None and comments(toml) != comments(self.text))
 
 
 class Policies:
@@ -53,7 +72,9 @@ class Policies:
         heads = await self._store.read(select(schema.versions).join(latest := newest.subquery(), _same(latest.c)))
         rollouts = await self._store.read(select(schema.rollouts))
         for row in heads:
-            self.heads[row["kind"]][row["name"]] = Head(row["version"], _parse(row))
+            self.heads[row["kind"]][row["name"]] = Head(
+                row["version"], _parse(row), row["toml"], row["author"], row["source"]
+            )
         self.rollouts = {row["module"]: Rollout.model_validate(row["rollout"]) for row in rollouts}
         self._unsure = False
         self._changed(*KINDS)
@@ -98,12 +119,16 @@ class Policies:
             query = query.where(table.version < before)
         return await self._store.read(query.order_by(table.version.desc()).limit(limit))
 
-    async def changes(self, names: Mapping[Kind, Sequence[str]], start_s: float, end_s: float) -> Sequence[RowMapping]:
-        table = schema.versions.c
-        query = select(*(column for column in table if column is not table.policy))
-        named = [(kind, name) for kind, each in names.items() for name in each]
-        query = query.where(table.time.between(start_s, end_s), schema.kind_and_name.in_(named))
-        return await self._store.read(query.order_by(table.time.desc()).limit(200))
+    async def changes(self, kind: Kind, name: str, start_s: float, end_s: float) -> Sequence[RowMapping]:
+        """Newest first, each with the policy that it `replaced`. A module's come with every scenario's and unit's."""
+        table, before = schema.versions.c, schema.versions.alias()
+        previous = and_(before.c.kind == table.kind, before.c.name == table.name, before.c.version == table.version - 1)
+        columns = table.kind, table.name, table.version, table.author, table.reason, table.time, table.policy
+        query = select(*columns, before.c.policy.label("replaced")).outerjoin(before, previous)
+        others = ["pin", "scenario", "unit"] if kind == "module" else ["pin"]
+        wanted = and_(table.kind == kind, table.name == name) | table.kind.in_(others)
+        query = query.where(table.time.between(start_s, end_s), wanted)
+        return await self._store.read(query.order_by(table.time.desc()).limit(MOST_CHANGES))
 
     async def put(
         self,
@@ -113,13 +138,25 @@ class Policies:
         signature: Signature,
         expected: Expected = None,
         pace: Pace | None = None,
+        toml: str | None = None,
     ) -> int:
-        """A new version; with no policy, one that deletes it. With a `pace` it goes to canaries first."""
+        """A new version; with no policy, one that deletes it. With a `pace` it goes to canaries first.
+
+        Without its `toml`, it keeps the comments of the version before.
+        """
         await self.make_sure()
         async with self._writing:
             head = self._expect(kind, name, expected)
             if policy is None and head.policy is None:
                 raise RefusalError(404, f"{kind} {name!r} has no policy")
+            if policy and expected is None and kind != "pin" and head.differs_from(policy, toml):
+                raise RefusalError(
+                    428,
+                    f"{kind} {name!r} is at version {head.version}, by {head.author}; send If-Match with the version "
+                    "that you read, or If-Match: * to replace whatever is there",
+                )
+            if policy and toml is None and head.toml:
+                toml = rewritten(policy.plain(), head.toml) if head.differs_from(policy, None) else head.toml
             if not head.version and len(self.heads[kind]) >= MAX_NAMES:
                 raise RefusalError(409, f"there are {MAX_NAMES:,} {kind} policies, which is the limit")
             running = self.running(name) if kind == "module" else None
@@ -133,7 +170,7 @@ class Policies:
                     baseline_policy=settled,
                     changed=signature.time,
                 )
-            return await self._add(kind, name, policy, signature, rollout)
+            return await self._add(kind, name, policy, toml, signature, rollout)
 
     async def roll_back(
         self, kind: Kind, name: str, to: int | None, signature: Signature, expected: Expected = None, harm: str = ""
@@ -146,11 +183,14 @@ class Policies:
             to = self._before(kind, name) if to is None else to
             if not 0 <= to < head.version:
                 raise RefusalError(404, f"{kind} {name!r} has no earlier version to go back to" + f" ({to})" * (to > 0))
-            policy = _parse((await self.versions(kind, name, 1, to + 1))[0]) if to else None
+            row = (await self.versions(kind, name, 1, to + 1))[0] if to else None
+            policy, toml = (_parse(row), row["toml"]) if row else (None, None)
             goal = f"version {to}" if to else "no policy"
             reason = f"Back to {goal}: {signature.reason}".removesuffix(": ")
             rollout = running and running.after("roll_back", signature.time, harm)
-            return await self._add(kind, name, policy, Signature(signature.author, reason, signature.time), rollout)
+            # When the controller undoes a file's rollout, that file may be mended and rolled out again.
+            signature = replace(signature, reason=reason, source=head.source if harm else "")
+            return await self._add(kind, name, policy, toml, signature, rollout)
 
     def _before(self, kind: Kind, name: str) -> int:
         """The last version that every replica ran, ahead of the newest."""
@@ -177,12 +217,19 @@ class Policies:
         return head
 
     async def _add(
-        self, kind: Kind, name: str, policy: Document | None, signature: Signature, rollout: Rollout | None
+        self,
+        kind: Kind,
+        name: str,
+        policy: Document | None,
+        toml: str | None,
+        signature: Signature,
+        rollout: Rollout | None,
     ) -> int:
         version = self.head(kind, name).version + 1
-        row = {"kind": kind, "name": name, "version": version, "policy": policy and policy.plain(), **vars(signature)}
+        row = {"kind": kind, "name": name, "version": version, "policy": policy and policy.plain(), "toml": toml}
+        row |= vars(signature)
         await self._write(insert(schema.versions).values(row), *([self._saving(name, rollout)] if rollout else []))
-        self.heads[kind][name] = Head(version, policy)
+        self.heads[kind][name] = Head(version, policy, toml, signature.author, signature.source)
         if rollout:
             self.rollouts[name] = rollout
         self._changed(kind)

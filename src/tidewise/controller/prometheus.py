@@ -75,11 +75,14 @@ class Prometheus:
         except ValidationError:
             return "its answer is not that of Prometheus's query API"
 
+    def fresh(self, now_s: float) -> bool:
+        return abs(now_s - self._polled_s) <= FRESH_S
+
     def feedback(self, module: str, reported: Tally, now_s: float) -> Tally | None:
         """`reported`, with what Prometheus saw in place of the agents' word. None if that is missing, old or NaN."""
         seen = self._seen.get(module, {})
         sound = all(0 <= value < math.inf for series in seen.values() for value in series.values())
-        if abs(now_s - self._polled_s) > FRESH_S or not sound or not {"outcomes", "cores", "price"} <= seen.keys():
+        if not self.fresh(now_s) or not sound or not {"outcomes", "cores", "price"} <= seen.keys():
             return None
         outcomes = seen["outcomes"]
         level = {query: series.get("", 0.0) for query, series in seen.items()}

@@ -12,7 +12,7 @@ from tidewise.control.chain import AHEAD_S, Budgets, Chain, Reading
 from tidewise.control.forecast import DAY_S, Forecast
 from tidewise.control.latencies import quantile_ms
 from tidewise.control.stages import NOTHING, Frontier
-from tidewise.controller.history import History, short
+from tidewise.controller.history import History, short, value_share
 from tidewise.controller.modules import RECENT_TICKS, Module
 from tidewise.controller.policies import Policies
 
@@ -169,6 +169,7 @@ def _budgets(control: ScenarioControl) -> Budgets:
 def _figures(part: ScenarioTally, policy: ScenarioPolicy) -> dict[str, float | None]:
     mean_ms = short(part.latency_ms, part.requests)
     held_ms = mean_ms if policy.percentile == "mean" else short(quantile_ms(part.latencies, policy.percentile / 100))
+    failed = short(part.failed, part.requests) or 0.0  # `served` has the tiers of those requests too
     return {
         "rate": short(part.requests + part.shed),
         "on_time": short(max(part.requests - part.late - part.failed, 0.0), part.requests + part.shed),
@@ -176,5 +177,5 @@ def _figures(part: ScenarioTally, policy: ScenarioPolicy) -> dict[str, float | N
         "mean_ms": mean_ms,
         "p99_ms": short(quantile_ms(part.latencies, 0.99)),
         "own_ms": short(part.latency_ms - part.calls_ms, part.requests),
-        "served": short(part.served, part.offered),
+        "served": value_share(part.served * (1 - failed), part.offered, part.failed, part.requests + part.shed),
     }

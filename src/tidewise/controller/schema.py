@@ -1,6 +1,6 @@
 """The tables as they are today. `migrations/` brings a database here, and a test checks that the two agree."""
 
-from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, MetaData, Table, Text, tuple_
+from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -14,9 +14,10 @@ versions = Table(
     Column("author", Text, nullable=False),
     Column("reason", Text, nullable=False),
     Column("time", Double, nullable=False),
+    Column("toml", Text),
+    Column("source", Text, nullable=False, server_default=""),
     Index("versions_by_time", "time"),
 )
-kind_and_name = tuple_(versions.c.kind, versions.c.name)
 rollouts = Table(
     "rollouts", metadata, Column("module", Text, primary_key=True), Column("rollout", JSON, nullable=False)
 )
@@ -30,7 +31,11 @@ tokens = Table(
     Column("expires", Double),
 )
 modules = Table(
-    "modules", metadata, Column("name", Text, primary_key=True), Column("registration", JSON, nullable=False)
+    "modules",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("registration", JSON, nullable=False),
+    Column("met", JSON),
 )
 history = Table(
     "history",
@@ -48,6 +53,13 @@ rounds = Table(
     Column("time", Double, primary_key=True),
     Column("version", Integer, nullable=False),
     Column("arms", JSON, nullable=False),
+)
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("state", Text, nullable=False),
 )
 alerts = Table(
     "alerts",

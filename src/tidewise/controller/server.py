@@ -9,7 +9,6 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from ipaddress import ip_address
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,13 +18,14 @@ import uvicorn
 from tidewise._descriptors import allow_descriptors
 from tidewise._errors import InputError
 from tidewise.contracts.urls import http_url
-from tidewise.controller.alerts import Webhook
 from tidewise.controller.api.app import application
 from tidewise.controller.controller import TICK_S, Controller
 from tidewise.controller.lease import SILENCE_S, DatabaseLease, FileLease
+from tidewise.controller.loopback import is_loopback
 from tidewise.controller.modules import MAX_REPLICAS
 from tidewise.controller.prometheus import Prometheus
 from tidewise.controller.store import StorageError, Store
+from tidewise.controller.webhook import Webhook
 
 BACKLOG = 4096
 KEEP_ALIVE_S = 75  # longer than agents wait between reports, and than a load balancer's usual minute
@@ -46,11 +46,24 @@ class Options:
     webhook: str | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    trust_network: bool = False
 
     @property
     def url(self) -> str:
         host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
         return f"http{'s' * bool(self.tls_cert)}://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+
+class _HttpServer(uvicorn.Server):
+    """Uvicorn ends the process by the signal that stopped it, so the last save has to be part of its shutdown."""
+
+    def __init__(self, config: uvicorn.Config, last: Callable[[], Awaitable[None]]) -> None:
+        super().__init__(config)
+        self._last = last
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        await self._last()
 
 
 class Server:
@@ -89,8 +102,6 @@ class Server:
             listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except OSError as error:
             raise OSError(f"cannot listen on {host} port {port}: {error.strerror}; see --host and --port") from error
-        if not self._options.tls_cert and not ip_address(listener.getsockname()[0]).is_loopback:
-            logger.warning("Tokens will cross the network in the clear; see --tls-cert, or put a proxy in front")
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
         with listener, asyncio.Runner(loop_factory=self._config.get_loop_factory()) as runner:
             try:
@@ -111,8 +122,12 @@ class Server:
             gc.set_threshold(GC_THRESHOLD)
             async with asyncio.TaskGroup() as group:
                 leading = group.create_task(self._lead_or_stand_by())
-                await uvicorn.Server(self._config).serve([listener])
+                await _HttpServer(self._config, self._save_before_stopping).serve([listener])
                 leading.cancel()
+
+    async def _save_before_stopping(self) -> None:
+        if self._leader:
+            await self._leader.save(time.time(), stopping=True)
 
     async def _take_over(self) -> bool:
         if not await asyncio.to_thread(self._lease.hold):
@@ -125,14 +140,19 @@ class Server:
         return True
 
     async def _lead_or_stand_by(self) -> NoReturn:
+        trouble = ""
         while True:
             try:
                 if leader := self._leader:
                     await self._lead(leader)
                 await self._take_over()
+                trouble = ""
             except* StorageError as errors:
+                said, trouble = trouble, str(errors.exceptions[0])
                 if self._leader:
-                    logger.warning("Standing by, as the lease is lost: %s", errors.exceptions[0])
+                    logger.warning("Standing by, as the lease is lost: %s", trouble)
+                elif trouble != said:
+                    logger.warning("Cannot take over: %s", trouble)
                 self._leader = None
                 await asyncio.to_thread(self._lease.release)
             await asyncio.sleep(0 if self._leader else LEASE_S)
@@ -175,3 +195,8 @@ def _check(options: Options) -> None:
             http_url(flag, url, "http://127.0.0.1:9090")
     if options.tls_key and not options.tls_cert:
         raise InputError("--tls-key needs --tls-cert")
+    if not (options.tls_cert or options.trust_network or is_loopback(options.host)):
+        raise InputError(
+            f"--host is {options.host!r}, where tokens would cross the network unencrypted; give --tls-cert and "
+            "--tls-key, or --trust-network if your own proxy or mesh encrypts the traffic"
+        )

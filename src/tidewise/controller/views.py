@@ -48,7 +48,7 @@ def summary(controller: Controller, module: Module) -> dict[str, Any]:
         "replicas": len(module.replicas),
         "version": controller.policies.head("module", module.name).version,
         "rollout": rollout and rollout.share,
-        "stale": controller.regulations[module.name].stale_s > 0,
+        "stale": module.stale_s > 0,
         "seen": module.seen_s,
     }
 
@@ -135,7 +135,7 @@ async def status(controller: Controller) -> dict[str, Any]:
         "troubles": [
             f"{what}: {trouble}."
             for what, trouble in (
-                ("Storage", controller.storage_trouble),
+                ("Storage", controller.monitor.storage_trouble),
                 ("Prometheus", controller.prometheus and controller.prometheus.trouble),
                 ("The webhook", controller.webhook and controller.webhook.trouble),
             )

@@ -44,6 +44,8 @@ class Guard:
             needed = _role(scope["method"], scope["path"])
             if token.role not in (needed, "operator"):
                 raise RefusalError(403, f"token {token.name!r} has the role {token.role}, and this needs {needed}")
+            if needed == "agent":
+                controller.access.reported[token] = time.time()
             body = await _body(receive, MAX_REPORT if needed == "agent" else MAX_BODY)
             if scope["path"] == SYNC_PATH and scope["method"] == "POST":
                 return await _sync(controller, body, send)

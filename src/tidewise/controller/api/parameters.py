@@ -27,7 +27,9 @@ async def _signature(
 
 
 async def _expected(
-    if_match: Annotated[str | None, Header(description='The version to replace, as in the ETag: "3".')] = None,
+    if_match: Annotated[
+        str | None, Header(description='The version to replace, as in the ETag: "3"; or * for any.')
+    ] = None,
 ) -> Expected:
     if if_match is None:
         return None

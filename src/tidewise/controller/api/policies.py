@@ -1,17 +1,20 @@
 """The routes of policies. Modules, scenarios and control units each get the same set."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Response
-from pydantic import BaseModel, ValidationError
+from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import BaseModel, Field, ValidationError
 
 from tidewise._errors import InputError
 from tidewise.contracts.documents import from_toml
-from tidewise.contracts.policy import KINDS, PATHS, Change, Kind, Pin, diff, explain
+from tidewise.contracts.policy import KINDS, ONE_LINE, PATHS, Change, Document, Kind, Pin, diff, explain
+from tidewise.controller.api.guard import MAX_BODY
 from tidewise.controller.api.parameters import LAST_VERSION, IfMatch, Leader, Named, Signed
+from tidewise.controller.canaries import AUTHOR
 from tidewise.controller.controller import Controller
-from tidewise.controller.policies import EVERYTHING
-from tidewise.controller.policy_file import to_toml
+from tidewise.controller.policies import EVERYTHING, Expected, Signature
+from tidewise.controller.policy_text import comment_changes, comments
 from tidewise.controller.refusal import RefusalError
 from tidewise.controller.review import review, review_floors
 from tidewise.controller.rollout import Pace, Progress
@@ -27,6 +30,8 @@ class Current(Written):
     name: str
     policy: dict[str, Any] | None
     toml: str
+    author: str
+    source: str
 
 
 class Difference(BaseModel):
@@ -44,7 +49,9 @@ class Version(Written):
 
 
 class Draft(BaseModel):
-    toml: str
+    toml: Annotated[str, Field(max_length=MAX_BODY)]
+    keep_comments: Annotated[bool, Field(description="Take those of the newest version in place of its own.")] = False
+    source: Annotated[str, Field(max_length=200, pattern=ONE_LINE, description="Kept with the version.")] = ""
 
 
 class Checked(Written):
@@ -54,6 +61,8 @@ class Checked(Written):
     changes: bool
     diff: list[Difference]
     warnings: list[str]
+    newest: Current
+    own: Annotated[bool, Field(description="The newest version is the caller's, or rolled back this source.")]
 
 
 async def _pace(
@@ -72,7 +81,36 @@ async def _at_once(rollout: Annotated[bool, Query(include_in_schema=False)] = Fa
 def _current(leader: Controller, kind: Kind, name: str) -> Current:
     head = leader.policies.head(kind, name)
     plain = head.policy.plain() if head.policy else None
-    return Current(name=name, version=head.version, policy=plain, toml=to_toml(plain or {}))
+    return Current(
+        name=name, version=head.version, policy=plain, toml=head.text, author=head.author, source=head.source
+    )
+
+
+def _parse(kind: Kind, draft: Draft) -> Document:
+    try:
+        return KINDS[kind].model_validate(from_toml(draft.toml))
+    except ValidationError as error:
+        raise InputError(explain(error.errors())) from error
+
+
+async def _put(
+    leader: Controller,
+    kind: Kind,
+    name: str,
+    policy: Document,
+    signature: Signature,
+    expected: Expected,
+    pace: Pace | None,
+    toml: str | None = None,
+) -> int:
+    review(leader, name, policy)
+    review_floors(leader, name, policy)
+    if pace and name in leader.modules and len(leader.modules[name].replicas) == 1:
+        raise RefusalError(409, f"module {name!r} has one replica, and a canary needs another to be compared with")
+    head, rolling = leader.policies.head(kind, name), kind == "module" and leader.policies.running(name)
+    if rolling and not pace and policy == head.policy and toml is not None and comment_changes(head.text, toml):
+        raise RefusalError(409, f"saving only comments would end the rollout of module {name!r}; wait for its end")
+    return await leader.policies.put(kind, name, policy, signature, expected, pace, toml)
 
 
 def _differences(changes: list[Change]) -> list[Difference]:
@@ -109,12 +147,23 @@ def _add_routes(kind: Kind, path: str) -> None:
         pace: Annotated[Pace | None, Depends(_pace if kind == "module" else _at_once)],
         response: Response,
     ) -> Written:
-        """The body is the whole policy. It becomes a new version."""
-        review(leader, name, policy)
-        review_floors(leader, name, policy)
-        if pace and name in leader.modules and len(leader.modules[name].replicas) == 1:
-            raise RefusalError(409, f"module {name!r} has one replica, and a canary needs another to be compared with")
-        return _written(await leader.policies.put(kind, name, policy, signature, expected, pace), response)
+        """The body is the whole policy. It becomes a new version, which keeps the comments of the last."""
+        return _written(await _put(leader, kind, name, policy, signature, expected, pace), response)
+
+    @routes.put("/{name}/toml")
+    async def write_toml(
+        name: Named,
+        draft: Draft,
+        leader: Leader,
+        signature: Signed,
+        expected: IfMatch,
+        pace: Annotated[Pace | None, Depends(_pace if kind == "module" else _at_once)],
+        response: Response,
+    ) -> Written:
+        """The same from TOML, which is kept as it is written."""
+        keeping = draft.keep_comments and comments(leader.policies.head(kind, name).text)
+        signature, toml = replace(signature, source=draft.source), None if keeping else draft.toml
+        return _written(await _put(leader, kind, name, _parse(kind, draft), signature, expected, pace, toml), response)
 
     @routes.delete("/{name}")
     async def delete(name: Named, leader: Leader, signature: Signed, expected: IfMatch, response: Response) -> Written:
@@ -130,11 +179,11 @@ def _add_routes(kind: Kind, path: str) -> None:
     ) -> list[Version]:
         """Newest first."""
         rows = await leader.policies.versions(kind, name, limit + 1, before)
-        earlier = [*(row["policy"] for row in rows[1:]), None]
-        return [
-            Version(**row, diff=_differences(diff(was, row["policy"])))
-            for row, was in zip(rows[:limit], earlier, strict=False)
-        ]
+        found, earlier = [], [*((row["policy"], row["toml"]) for row in rows[1:]), (None, None)]
+        for row, (policy, toml) in zip(rows[:limit], earlier, strict=False):
+            changes = diff(policy, row["policy"]) + comment_changes(toml or "", row["toml"] or "")
+            found.append(Version(**row, diff=_differences(changes)))
+        return found
 
     @routes.post("/{name}/rollback")
     async def rollback(
@@ -149,19 +198,19 @@ def _add_routes(kind: Kind, path: str) -> None:
         return _written(await leader.policies.roll_back(kind, name, to, signature, expected), response)
 
     @routes.post("/{name}/check")
-    async def check(name: Named, draft: Draft, leader: Leader) -> Checked:
+    async def check(name: Named, draft: Draft, leader: Leader, request: Request) -> Checked:
         """What writing this would change. Nothing is written."""
-        try:
-            policy = model.model_validate(from_toml(draft.toml))
-        except ValidationError as error:
-            raise InputError(explain(error.errors())) from error
-        current, plain = _current(leader, kind, name), policy.plain()
+        policy, current = _parse(kind, draft), _current(leader, kind, name)
+        plain, undone = policy.plain(), (AUTHOR, draft.source or None)
+        remarks = [] if draft.keep_comments else comment_changes(current.toml, draft.toml)
         return Checked(
             version=current.version,
             policy=plain,
-            changes=plain != current.policy,
-            diff=_differences(diff(current.policy, plain)),
+            changes=plain != current.policy or bool(remarks),
+            diff=_differences(diff(current.policy, plain) + remarks),
             warnings=review(leader, name, policy),
+            newest=current,
+            own=current.author == request.state.token.name or (current.author, current.source) == undone,
         )
 
     router.include_router(routes)

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from pydantic_core import to_json
 
+from tidewise.contracts.policy import Kind
 from tidewise.controller import views
-from tidewise.controller.alerts import Alert
+from tidewise.controller.alert import Alert
 from tidewise.controller.api.parameters import Leader, Named
+from tidewise.controller.changes import changes_of
 from tidewise.controller.controller import Controller
 from tidewise.controller.history import KEPT_S
-from tidewise.controller.policies import EVERYTHING
 from tidewise.controller.refusal import RefusalError
 
 router = APIRouter(prefix="/api/v1", tags=["watching"])
@@ -37,20 +38,20 @@ async def forget(name: Named, leader: Leader) -> None:
 @router.get("/modules/{name}/history", response_model=dict[str, Any])
 async def module_history(name: Named, leader: Leader, seconds: Seconds = 900, end: End = None) -> Response:
     """Points in the finest step that is kept for the range, and the changes of policy within it."""
-    return await _history(leader, f"module {name}", views.bearing_on(leader, name), seconds, end)
+    return await _history(leader, "module", name, seconds, end)
 
 
 @router.get("/scenarios/{name}/history", response_model=dict[str, Any])
 async def scenario_history(name: Named, leader: Leader, seconds: Seconds = 900, end: End = None) -> Response:
-    return await _history(leader, f"scenario {name}", {"scenario": [name]}, seconds, end)
+    return await _history(leader, "scenario", name, seconds, end)
 
 
-async def _history(leader: Controller, subject: str, names: Any, seconds: float, end_s: float | None) -> Response:
+async def _history(leader: Controller, kind: Kind, name: str, seconds: float, end_s: float | None) -> Response:
     now_s = time.time()
     end_s = now_s if end_s is None else end_s
-    step_s, points = await leader.history.read(subject, end_s - seconds, end_s, now_s)
-    changes = await leader.policies.changes({**names, "pin": [EVERYTHING]}, end_s - seconds, end_s)
-    rest = to_json({"step_s": step_s, "start": end_s - seconds, "end": end_s, "changes": list(map(dict, changes))})
+    step_s, points = await leader.history.read(f"{kind} {name}", end_s - seconds, end_s, now_s)
+    changes = await changes_of(leader.policies, leader.modules, kind, name, end_s - seconds, end_s)
+    rest = to_json({"step_s": step_s, "start": end_s - seconds, "end": end_s, "changes": changes})
     # The points are stored as JSON, and parsing them only to write them out again would take most of the time.
     return Response(b'{"points":[%b],%b' % (",".join(points).encode(), rest[1:]), media_type="application/json")
 
@@ -59,6 +60,12 @@ async def _history(leader: Controller, subject: str, names: Any, seconds: float,
 async def alerts(leader: Leader) -> list[Alert]:
     """Those that are firing, then those that have ended, each newest first."""
     return [*sorted(leader.alerts.firing.values(), key=lambda alert: -alert.began), *reversed(leader.alerts.ended)]
+
+
+@router.post("/alerts/{id}/close", status_code=204)
+async def close(id: str, request: Request, leader: Leader) -> None:
+    """End the alert with this id, whose cause is accepted as the new normal."""
+    leader.monitor.close(id, request.state.token.name, time.time())
 
 
 @panel.get("/status")

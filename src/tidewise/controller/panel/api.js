@@ -8,6 +8,12 @@ export const session = {
   set token(secret) {
     secret ? sessionStorage.setItem("token", secret) : sessionStorage.removeItem("token");
   },
+  /** Unsaved drafts outlast a reload and an expired token, but only for the one who wrote them. */
+  claimDrafts(owner) {
+    if (owner !== null && owner === sessionStorage.getItem("drafts' owner")) return;
+    Object.keys(sessionStorage).forEach((key) => key.startsWith("draft") && sessionStorage.removeItem(key));
+    if (owner !== null) sessionStorage.setItem("drafts' owner", owner);
+  },
   get operator() {
     return this.status?.role === "operator";
   },

@@ -73,27 +73,43 @@ export function table(columns, rows) {
   return h("div.scroll", h("table", h("thead", h("tr", head)), h("tbody", rows.map(line))));
 }
 
-/** A dialog that runs `act(form's values)`. It stays open, with the error, if that fails. */
+function showDialog(title, content, more = {}) {
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove(), ...more }, content);
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
+/** A dialog that runs `act(form's values)`, once. It stays open, with the error, if that fails. */
 export function ask({ title, body, verb, danger, act }) {
+  if (document.querySelector("dialog[open]")) return;
   const problem = h("p.error", { role: "alert" });
   const confirm = h(danger ? "button.danger" : "button.primary", verb);
-  const cancel = act && h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
   const onsubmit = async (event) => {
     event.preventDefault();
-    confirm.disabled = true;
+    if (confirm.disabled) return;
+    confirm.disabled = cancel.disabled = true;
     try {
-      await act?.(Object.fromEntries(new FormData(event.target)));
+      await act(Object.fromEntries(new FormData(event.target)));
       dialog.close();
       dispatchEvent(new Event("changed"));
     } catch (error) {
       problem.textContent = error.message;
-      confirm.disabled = false;
+      confirm.disabled = cancel.disabled = false;
     }
   };
   const form = h("form", { onsubmit }, h("h2", title), body, problem, h("div.actions", confirm, cancel));
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
-  document.body.append(dialog);
-  dialog.showModal();
+  const dialog = showDialog(title, form, { oncancel: () => !confirm.disabled });
 }
+
+/** A dialog for what cannot be shown again. Only its button closes it: Enter and Escape come too easily. */
+export function tell(title, body) {
+  closeQuestions();
+  const done = h("button.primary", { onclick: () => dialog.close() }, "Done");
+  const dialog = showDialog(title, h("div.stack", h("h2", title), body, h("div.actions", done)), { closedby: "none", oncancel: () => false });
+}
+
+export const closeQuestions = () => document.querySelectorAll("dialog:has(form)").forEach((dialog) => dialog.close());
 
 export const reasonField = () => field("Reason", h("input", { name: "reason", maxlength: 1000, autocomplete: "off" }));

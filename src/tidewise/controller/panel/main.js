@@ -1,8 +1,9 @@
 // The frame of every page: signing in, finding the page, refreshing it, and saying when it is out of date.
 
 import { api, get, session } from "./api.js";
-import { ask, badge, empty, field, h, link, patch, reasonField, route } from "./dom.js";
+import { ask, badge, closeQuestions, empty, field, h, link, patch, reasonField, route } from "./dom.js";
 import { sentence, when } from "./format.js";
+import { ignoreRepeats } from "./repeats.js";
 import { access } from "./pages/access.js";
 import { alerts } from "./pages/alerts.js";
 import { editor } from "./pages/editor.js";
@@ -29,8 +30,10 @@ let visit = null;
 
 function open() {
   visit?.leaving.abort();
+  closeQuestions();
   if (location.hash.startsWith("#token=")) {
     session.token = decoded(location.hash.slice("#token=".length));
+    session.status = null;
     history.replaceState(null, "", "#/"); // out of the address bar and the history
   }
   if (!session.token) return signIn();
@@ -50,8 +53,12 @@ async function refresh(mine) {
   clearTimeout(mine.timer);
   [mine.busy, mine.again] = [true, false];
   let failure = null;
+  const token = session.token;
   try {
-    session.status = await get("panel/status");
+    const status = await get("panel/status");
+    if (mine.leaving.signal.aborted) return;
+    session.status = status;
+    session.claimDrafts(`${status.role} ${status.name}`);
     const page = (mine.names.length && mine.section.one) || mine.section.list;
     mine.page ??= page(mine.element, mine.names, mine.leaving.signal);
     await mine.page();
@@ -62,6 +69,7 @@ async function refresh(mine) {
   }
   mine.busy = false;
   if (mine.leaving.signal.aborted) return;
+  if (failure?.status === 401 && token !== session.token) return refresh(mine); // it has just been rotated
   if (failure?.status === 401) return signIn("That token is wrong or has expired.");
   if (failure?.status === 403 && !session.status) return signIn("That is an agent's token. Use a viewer's or an operator's.");
   const absent = (mine.element.hidden = [403, 404, 422].includes(failure?.status));
@@ -80,7 +88,7 @@ function drawFrame({ section, fresh }, failure) {
     h(failure ? "span.pulse.lost" : "span.pulse", { title: `Feedback from ${feedback}` }, failure ? "Not live" : "Live"),
     session.operator && h(pin ? "button" : "button.caution", { onclick: () => setPin(!pin) }, pin ? "Release the pin" : "Pin to safe tiers"),
     h("button.quiet", { onclick: switchTheme }, isDark() ? "Light" : "Dark"),
-    h("button.quiet", { onclick: () => signIn(), title: name && `Signed in as ${name}, ${role}` }, "Sign out"),
+    h("button.quiet", { onclick: signOut, title: name && `Signed in as ${name}, ${role}` }, "Sign out"),
   );
   const since = fresh ? ` What you see is from ${when(fresh)}.` : "";
   patch(
@@ -105,8 +113,14 @@ function setPin(pinned) {
   });
 }
 
+function signOut() {
+  session.claimDrafts(null);
+  signIn();
+}
+
 function signIn(problem) {
   visit?.leaving.abort();
+  closeQuestions();
   session.token = session.status = null;
   [nav, tools, banners].forEach((part) => part.replaceChildren());
   main.classList.remove("outdated");
@@ -149,5 +163,6 @@ dark.addEventListener("change", applyTheme);
 addEventListener("hashchange", open);
 addEventListener("changed", () => refresh(visit));
 document.addEventListener("visibilitychange", () => refresh(visit));
+ignoreRepeats();
 applyTheme();
 open();

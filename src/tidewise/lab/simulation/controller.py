@@ -40,7 +40,9 @@ class SimulatedController:
 
     def put(self, kind: Kind, name: str, policy: Document) -> None:
         assert self.controller
-        asyncio.run(self.controller.policies.put(kind, name, policy, Signature("simulator", "", self.now_s)))
+        policies = self.controller.policies
+        newest = frozenset([policies.head(kind, name).version])
+        asyncio.run(policies.put(kind, name, policy, Signature("simulator", "", self.now_s), newest))
 
     def save(self) -> float:
         """Write history and carry out rollbacks. A run that needs either has the events repeat this."""

@@ -1,13 +1,12 @@
-import { api, get, path } from "../api.js";
-import { ask, card, field, h, heading, patch, table } from "../dom.js";
+import { api, get, path, session } from "../api.js";
+import { ask, card, field, h, heading, patch, table, tell } from "../dom.js";
 import { when } from "../format.js";
 
 const ROLES = { agent: "reports, and receives its rules", viewer: "reads everything but tokens", operator: "does everything" };
 
-async function issue(name, body) {
-  const { token } = await api("POST", path`v1/tokens/${name}`, { body });
+function showSecret(name, token) {
   const secret = h("input", { readonly: true, value: token, onfocus: () => secret.select() });
-  setTimeout(() => ask({ title: `The token of ${name}`, body: [field("Copy it now; it is not shown again", secret)], verb: "Done" }));
+  tell(`The token of ${name}`, field("Copy it now; it is not shown again", secret));
 }
 
 const create = () =>
@@ -18,18 +17,23 @@ const create = () =>
       field("Role", h("select", { name: "role" }, Object.entries(ROLES).map(([value, rights]) => h("option", { value }, `${value}: ${rights}`)))),
     ],
     verb: "Make it",
-    act: async ({ name, role }) => {
-      if ((await get("v1/tokens")).some((token) => token.name === name)) throw new Error("That name has a token; rotate it instead.");
-      await issue(name, { role });
-    },
+    act: async ({ name, role }) => showSecret(name, (await api("POST", path`v1/tokens/${name}`, { body: { role } })).token),
   });
 
-const rotate = ({ name, role }) =>
+const rotate = ({ name, created, reported }) =>
   ask({
     title: `Rotate the token of ${name}?`,
-    body: field("Minutes for which the old one still works", h("input", { name: "minutes", type: "number", min: 0, value: 60, required: true })),
+    body: [
+      reported && h("p", "Services report with it. Those that read it from the controller's data folder get the new one at once; give it to any others before the old one ends."),
+      field("Minutes for which the old one still works", h("input", { name: "minutes", type: "number", min: 0, value: 60, required: true })),
+    ],
     verb: "Rotate",
-    act: ({ minutes }) => issue(name, { role, grace_s: 60 * minutes }),
+    act: async ({ minutes }) => {
+      const own = name === session.status.name;
+      const { token } = await api("POST", path`v1/tokens/${name}/rotate`, { body: { grace_s: 60 * minutes, created } });
+      if (own && session.token) session.token = token;
+      showSecret(name, token);
+    },
   });
 
 const revoke = ({ name }) =>
@@ -47,6 +51,7 @@ const COLUMNS = [
   ["Role", (row) => [row.role, h("span.note", `: ${ROLES[row.role]}`)]],
   ["Made", (row) => when(row.created)],
   ["Expires", (row) => (row.expires ? when(row.expires) : "never")],
+  ["Last used by a service", (row) => when(row.reported)],
   ["#", (row) => !row.expires && [button("Rotate", rotate, row), " ", button("Revoke", revoke, row)]],
 ];
 

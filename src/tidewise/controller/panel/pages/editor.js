@@ -51,7 +51,7 @@ export function editor(element, [kind, name], signal) {
   }
 
   function save(rollout) {
-    const { policy, diff } = checked;
+    const [{ diff }, toml, { version }] = [checked, text.value, base];
     const pace = [
       h("p", "It goes to 5%, 10%, 25% and 50% of the replicas, then to all. If the canaries do worse than the rest, it is rolled back."),
       field("Seconds at each step", h("input", { name: "step_s", type: "number", min: 3, max: 86400, value: 60, required: true })),
@@ -64,7 +64,7 @@ export function editor(element, [kind, name], signal) {
       verb: rollout ? "Start the rollout" : "Apply",
       act: async ({ reason, step_s, loss }) => {
         const query = rollout ? { reason, rollout, step_s, max_value_loss: loss / 100 } : { reason };
-        await api("PUT", where, { body: policy, query, version: base.version });
+        await api("PUT", `${where}/toml`, { body: { toml }, query, version });
         await reload();
       },
     });

@@ -1,0 +1,112 @@
+"""The alerting rules: what raises each alert, and what evidence ends it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tidewise.contracts.report import Tally
+from tidewise.control.anomalies import Baseline
+from tidewise.controller.alert import FAILING, ROLLED_BACK, SILENT, STALE, STORAGE, TIERS_FELL, Alert, Trouble
+from tidewise.controller.alerts import Alerts
+from tidewise.controller.health import Health
+from tidewise.controller.modules import Module, Modules
+from tidewise.controller.policies import Policies
+from tidewise.controller.prometheus import Prometheus
+from tidewise.controller.refusal import RefusalError
+from tidewise.controller.snapshots import Snapshots
+from tidewise.controller.store import Store
+
+SILENT_S = 15.0
+STALE_S = 30.0  # Prometheus needs two scrapes of a new module
+RECENT_ROLLBACK_S = 3600.0  # an older one is not announced, as its alert may have left the record
+BASELINES_S, BASELINE_LIFE_S = 30.0, 900.0  # how often they are saved, and when the daily tide has outdated them
+CLOSABLE = TIERS_FELL, FAILING, ROLLED_BACK  # the others would fire again at once
+
+
+class Monitor:
+    def __init__(
+        self, store: Store, alerts: Alerts, modules: Modules, policies: Policies, prometheus: Prometheus | None
+    ) -> None:
+        self._store, self._alerts, self._modules, self._policies = store, alerts, modules, policies
+        self._prometheus = prometheus
+        self._health: defaultdict[str, Health] = defaultdict(Health)
+        self._baselines = Snapshots(store, "baseline", tuple[float, Baseline])
+        self._saved_s = self._watched_s = 0.0
+        self.storage_trouble = ""
+
+    async def load(self, now_s: float) -> None:
+        """After `alerts.load`, to go on from the alerts that were firing and from what was normal."""
+        self._saved_s = now_s
+        for name, (saved_s, baseline) in (await self._baselines.read()).items():
+            if name in self._modules and abs(now_s - saved_s) < BASELINE_LIFE_S:
+                self._health[name].detector.resume(baseline)
+        for alert in self._alerts.firing.values():
+            if alert.name == STORAGE:
+                self.storage_trouble = "the database was failing before this start, and is being tried again"
+            elif alert.module in self._modules:
+                self._health[alert.module].resume(alert)
+
+    async def save(self, now_s: float, stopping: bool = False) -> None:
+        if stopping or abs(now_s - self._saved_s) >= BASELINES_S:
+            learned = {name: (now_s, usual) for name, each in self._health.items() if (usual := each.detector.baseline)}
+            await self._store.write(*self._baselines.replacing(learned))
+            self._saved_s = now_s
+
+    def watch(self, module: Module, whole: Tally, elapsed_s: float, now_s: float) -> None:
+        self._health[module.name].watch(module, whole, elapsed_s, now_s)
+
+    def step(self, elapsed_s: float, every_s: float, now_s: float) -> None:
+        """`every_s` is the time between a replica's reports."""
+        self._watched_s += elapsed_s
+        for name in self._health.keys() - self._modules.keys():
+            del self._health[name]
+        self._alerts.update(self._troubles(every_s, now_s), lambda alert: self._is_over(alert, now_s), now_s)
+
+    def close(self, key: str, operator: str, now_s: float) -> None:
+        """An operator has seen the alert, and accepts things as they are."""
+        alert = next((each for each in self._alerts.firing.values() if each.id == key), None)
+        if alert is None:
+            raise RefusalError(404, f"no alert with the id {key!r} is firing")
+        if alert.name not in CLOSABLE:
+            remedy = "; if the module is retired, forget it" * (alert.name == SILENT)
+            raise RefusalError(409, f"{alert.name} ends only when its cause does{remedy}")
+        self._health[alert.module].accept(alert)
+        self._alerts.end(alert, now_s, operator)
+
+    def _troubles(self, every_s: float, now_s: float) -> Iterator[Trouble]:
+        if self.storage_trouble:
+            yield Trouble(STORAGE, "critical", f"Changes may be refused: {self.storage_trouble}.")
+        stale = [name for name, module in self._modules.items() if module.stale_s > STALE_S]
+        if stale and self._prometheus:
+            why = self._prometheus.trouble or f"it has no usable metrics of {', '.join(stale[:5])}"
+            summary = f"No feedback from Prometheus: {why}. Agents keep their policies and their own feedback."
+            yield Trouble(STALE, "warning", summary)
+        for name, module in self._modules.items():
+            yield from self._health[name].troubles(name)
+            if not module.replicas and module.silent_s > max(SILENT_S, 2 * every_s):
+                yield Trouble(SILENT, "critical", "Every replica has stopped reporting.", name)
+        for name, rollout in self._policies.rollouts.items():
+            if self._rolled_back(name) and now_s - rollout.changed < RECENT_ROLLBACK_S:
+                summary = f"Version {rollout.version} was rolled back: {rollout.harm}."
+                yield Trouble(ROLLED_BACK, "warning", summary, name, happened=rollout.changed)
+
+    def _is_over(self, alert: Alert, now_s: float) -> bool:
+        """Asked of an alert that is not among the troubles, which may only be for lack of data."""
+        if alert.name == STORAGE:
+            return True  # its trouble is kept until writes have succeeded
+        if alert.name == STALE:
+            if self._prometheus is None:
+                return True
+            heard = self._watched_s > SILENT_S and self._prometheus.fresh(now_s)
+            return heard and not any(module.stale_s for module in self._modules.values())
+        if alert.name == ROLLED_BACK:
+            return not self._rolled_back(alert.module)
+        if (module := self._modules.get(alert.module)) is None:
+            return True  # an operator has retired it
+        if alert.name == SILENT:
+            return bool(module.replicas)
+        return self._health[alert.module].has_recovered(alert)
+
+    def _rolled_back(self, module: str) -> bool:
+        """By the controller, and no one has saved a version since."""
+        rollout = self._policies.rollouts.get(module)
+        return bool(rollout and rollout.harm and self._policies.head("module", module).version == rollout.version + 1)
