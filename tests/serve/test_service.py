@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from tests.agent.probes import eventually
 from tidewise.contracts.bundle import Manifest
 from tidewise.contracts.curves import Curves
-from tidewise.contracts.stored import digest
+from tidewise.contracts.durable import digest
 from tidewise.demo.surge import deployment
 from tidewise.serve.service import Recommender, priced_service
 

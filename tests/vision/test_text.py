@@ -8,6 +8,7 @@ from PIL import Image
 
 from tests.vision.drawings import page
 from tidewise.cli import images
+from tidewise.contracts.images import TextModel
 from tidewise.vision import Detector
 from tidewise.vision.text import training
 from tidewise.vision.text.boxes import quality
@@ -86,10 +87,37 @@ def test_lines_come_in_reading_order():
 
 def test_nothing_of_the_users_is_overwritten(tidewise, pages, text_model, search_model):
     Path("mine/crops").mkdir(parents=True)
+    Path("mine/crops/a.png").touch()
     status, _, error = tidewise("images", "text", pages, "--model", text_model, "--out", "mine")
-    assert status == 2 and "mine/crops would be lost" in error
+    assert status == 2 and "mine/crops/a.png would be lost" in error
     status, _, error = tidewise("images", "train", "text", "--out", search_model)
     assert status == 2 and "holds something else" in error
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_rerun_replaces_only_its_own_results(tidewise, pages, text_model, tmp_path, recorded):
+    def run(folder):
+        return tidewise("images", "text", folder, "--model", text_model, "--out", tmp_path / "out")
+
+    (broken := tmp_path / "broken").mkdir()
+    (broken / "a.jpg").write_bytes(b"not a picture")
+    assert run(pages)[0] == 0
+    if not recorded:
+        (tmp_path / "out" / ".written.json").unlink()
+    boxes = (tmp_path / "out" / "boxes.json").read_bytes()
+    assert run(broken)[0] == 2 and (tmp_path / "out" / "boxes.json").read_bytes() == boxes
+    assert run(pages)[0] == 0
+    for name in ("crops/notes.txt", "boxes.json"):
+        (tmp_path / "out" / name).write_bytes(boxes + b" ")
+        status, _, error = run(pages)
+        assert status == 2 and name in error and (tmp_path / "out" / name).read_bytes() == boxes + b" "
+        (tmp_path / "out" / name).unlink()
+
+
+def test_a_replaced_image_model_can_be_put_back(tidewise, text_model, tmp_path):
+    first = TextModel.load(out := shutil.copytree(text_model, tmp_path / "model"))
+    TextModel.publish(out, b"another graph", side=64, threshold=0.5)
+    assert tidewise("restore", out)[0] == 0 and TextModel.load(out) == first and first.graph.checked(out)
 
 
 def test_a_wrong_or_damaged_model_is_refused(tidewise, pages, text_model, search_model):

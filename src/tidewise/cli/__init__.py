@@ -21,18 +21,20 @@ from tidewise.cli import (
     policy,
     predict,
     replay,
+    restore,
     serve,
     simulate,
     train,
     tune,
 )  # fmt: skip
+from tidewise.cli.terminal import unwinding_on_sigterm
 
 LOADING_THRESHOLD = 100_000
 PANELS: dict[str, list[Any]] = {
     "Start here": [demo.demo],
     "Allocate": [curves.curves, plan.plan, capacity.capacity],
     "Control": [controller.controller, replay.replay, simulate.simulate],
-    "Train and serve": [train.train, tune.tune, predict.predict, serve.serve],
+    "Train and serve": [train.train, tune.tune, predict.predict, serve.serve, restore.restore],
     "Harvest": [harvest.harvest],
 }
 
@@ -56,7 +58,8 @@ def main() -> None:
     gc.set_threshold(LOADING_THRESHOLD)
     atexit.register(gc.freeze)
     try:
-        app(prog_name="tidewise")
+        with unwinding_on_sigterm():
+            app(prog_name="tidewise")
     except (InputError, OSError) as error:
         print(f"tidewise: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

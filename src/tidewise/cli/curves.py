@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tidewise._errors import InputError
 from tidewise.cli.terminal import keep_inputs, notes, printable, say, show
 
 FEW_SAMPLES = 100  # under this, a tier's mean is uncertain by a tenth or more of the outcomes' spread
@@ -20,12 +21,18 @@ def curves(
 ) -> None:
     """Fit value and cost per tier for each group of requests."""
     from tidewise.allocate.curves import fit_curves
+    from tidewise.contracts.curves import Curves
     from tidewise.lab.fitting import plan_log_beside, write_curves
     from tidewise.lab.report import Grid, figure_text
     from tidewise.tables.decisions import read_decisions
 
     for output in (out, plan_log_beside(out)):
         keep_inputs(output, decisions, outcomes)
+    if out.is_file() and out.stat().st_size:
+        try:
+            Curves.load(out)
+        except InputError as error:
+            raise InputError(f"{out} is not a curves file, and would be lost; name another --out") from error
     read = read_decisions(decisions, outcomes, by or (), knob)
     fit = fit_curves(read.evidence)
     log = write_curves(read, fit, out)

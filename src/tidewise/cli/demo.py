@@ -31,6 +31,8 @@ def demo(
     """Train a recommender on real purchases, and watch it ride a 10x surge while its successor trains beside it."""
     with needing("demo"):
         from tidewise.contracts.bundle import Manifest
+        from tidewise.contracts.model import REPORT
+        from tidewise.contracts.output import Output
         from tidewise.demo import comparison, journey, live, story, surge
         from tidewise.lab.schedule import from_steps
 
@@ -42,7 +44,7 @@ def demo(
             data = journey.data_folder()
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no service is left behind
-    bundle, report = out / "bundle", out / "report.html"
+    bundle = out / "bundle"
     with progress() as bar:
         status = Status(bar)
         if bundle.exists():
@@ -64,7 +66,7 @@ def demo(
             advance = status.following(f"Replaying against {surge.name_of(tiers)}")
             outcomes.append(surge.ride(bundle, tiers, baskets, planned_s, advance))
     source = log.name if log else journey.CREDIT
-    story.write_story(report, steps, outcomes, None, source)
+    report = Output(out).write(REPORT, lambda draft: story.write_story(draft, steps, outcomes, None, source))
     show(comparison.closing_table(steps, outcomes))
     say(comparison.verdict(outcomes))
     say(f"Report: {report}")
@@ -80,7 +82,7 @@ def demo(
             _open_in_browser(stage.panel_url)
         status = Status(bar)
         whole = stage.story(data, baskets, steps, status.following("Serving live, and training on the idle CPU"))
-        story.write_story(report, steps, outcomes, whole, source)
+        Output(out).write(REPORT, lambda draft: story.write_story(draft, steps, outcomes, whole, source))
         for sentence in story.told(whole):
             say(sentence)
         notes.print("The report now has this run too")

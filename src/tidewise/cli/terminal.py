@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,6 +50,26 @@ def progress() -> Progress:
 def keep_inputs(output: Path | None, *inputs: Path | None) -> None:
     if output and any(each and output.resolve() == each.resolve() for each in inputs):
         raise InputError(f"{output} is an input, and writing it would lose it; name another file")
+
+
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """Clean up as after Ctrl-C, so that no draft or child is left, and then end by the signal all the same."""
+    received = False
+
+    def unwind(*_: object) -> None:
+        nonlocal received
+        if not received:
+            received = True
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        if received:
+            signal.raise_signal(signal.SIGTERM)
 
 
 @contextmanager

@@ -3,7 +3,7 @@ import math
 import re
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
@@ -57,13 +57,17 @@ def train(
     staleness: Annotated[int, _option(SCALE, "The steps that a pull may lack in stale mode.", min=1)] = 2,
     threads: Annotated[int | None, _option(SCALE, "For each worker.", min=1, max=1024)] = None,
     address: Annotated[str | None, _option(SCALE, "The Ray cluster to train on, as HOST:PORT.")] = None,
+    trust_network: Annotated[
+        bool, _option(SCALE, "The cluster's network is private, or a mesh encrypts it.", "--trust-network")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Train a model on a log, and export it for predict and serve."""
     with needing("train"):
         from tidewise.train import dispatch
         from tidewise.train.group import Group
-        from tidewise.train.job import SPEC, Job
+        from tidewise.train.job import Job
+        from tidewise.train.output import latest_spec
 
         job = Job(
             model,
@@ -89,31 +93,48 @@ def train(
             staleness=staleness,
             threads=threads,
             address=address,
+            trust_network=trust_network,
         )
         launcher = Group()
         with progress() as bar, stopped_by_signals(launcher.stopping):
             launcher.note = Status(bar, follow)
             outcome = dispatch.train(job, launcher)
     if epochs == 0:
-        say(f"Spec: {out / SPEC}")
+        say(f"Spec: {latest_spec(out)}")
     if outcome:
         conclude(outcome, out, as_json)
 
 
 def conclude(outcome: "Outcome", out: Path, as_json: bool) -> None:
     from tidewise.contracts.model import GRAPH_MODELS, RESULTS
+    from tidewise.contracts.output import Output
     from tidewise.lab.training_report import figure_grid, figures, write_training_report
 
-    write_training_report(out / "report.html", outcome)
+    report = write_report(out, lambda draft: write_training_report(draft, outcome))
     if as_json:
         print(json.dumps(figures(outcome)))
         return
     show(figure_grid(figures(outcome)))
-    say(f"Report: {out / 'report.html'}")
+    say(f"Report: {report}")
     if outcome.bundle.model in GRAPH_MODELS:
-        say(f"Every node's result: {out / RESULTS}")
+        say(f"Every node's result: {Output(out).place_for(RESULTS)}")
     more = " --partner FILE" if outcome.bundle.takes_partner else ""
     say(f"Next: tidewise predict {out} DATA{more} --out scores.csv, or tidewise serve {out}")
+
+
+def write_report(out: Path, write: Callable[[Path], None]) -> Path:
+    """Also says what became of the files that the folder held."""
+    from tidewise.contracts.model import REPORT, RESULTS, SPEC
+    from tidewise.contracts.output import Output
+    from tidewise.contracts.previous import replaced_models
+
+    report = (output := Output(out)).write(REPORT, write)
+    for name in (SPEC, REPORT, RESULTS):
+        if (place := output.place_for(name)).name != name and place.exists():
+            notes.print(printable(f"{out / name} is yours or was edited, so it stays. This run's is {place}"))
+    if replaced := replaced_models(out):
+        notes.print(printable(f"The model before is kept in {replaced[-1]}; tidewise restore {out} puts it back"))
+    return report
 
 
 def setting(text: str) -> tuple[str, Any]:
@@ -135,10 +156,13 @@ def _mesh(text: str | None) -> dict[str, Any]:
 
 @contextmanager
 def stopped_by_signals(stopping: Event) -> Iterator[None]:
-    """The first signal asks for a checkpoint and a stop. A second one does not wait for that."""
+    """A signal asks for a checkpoint and a stop, and a second Ctrl-C does not wait for that.
 
-    def stop(*_: object) -> None:
-        if stopping.is_set():
+    A second SIGTERM does wait: a job under a shell that passes the signal on gets it twice.
+    """
+
+    def stop(number: int, _: object) -> None:
+        if stopping.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         stopping.set()
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from tidewise._errors import InputError
 from tidewise.cli.terminal import needing, notes, printable, say
-from tidewise.cli.train import setting, stopped_by_signals
+from tidewise.cli.train import setting, stopped_by_signals, write_report
 
 IN_A_JOB = "_TIDEWISE_TUNING"
 POLL_S = 0.5
@@ -45,11 +45,13 @@ def tune(
     worker = IN_A_JOB in os.environ
     with needing("train"):
         from tidewise.contracts.assignment import FOLDER_VARIABLE
+        from tidewise.contracts.model import CURVES
+        from tidewise.contracts.output import Output
         from tidewise.lab import tuning_report as report
         from tidewise.train.group import Group
         from tidewise.train.job import Job
         from tidewise.train.tuning.search import Search
-        from tidewise.train.tuning.tiers import CURVES, publish
+        from tidewise.train.tuning.tiers import publish
 
         os.environ.pop(FOLDER_VARIABLE, None)  # to a fleet this is one plain job, and no trial speaks for it
         columns: dict[str, Any] = {"label": label, "positive": positive, "user": user, "item": item, "nodes": nodes}
@@ -81,16 +83,16 @@ def tune(
     if worker:
         return
     tiers = publish(search)
-    report.write_tuning_report(out / "report.html", search, tiers)
+    page = write_report(out, lambda draft: report.write_tuning_report(draft, search, tiers))
     if as_json:
         print(json.dumps(report.summary(search, tiers)))
         return
     for each in tiers:
         say(("Tier: " if frontier else "Best: ") + report.trial_line(each))
-    say(f"Report: {out / 'report.html'}")
+    say(f"Report: {page}")
     if frontier:
         names = [search.folder(each.number).name for each in tiers]
-        say(f'Knob: agent.knob("model", {json.dumps(names)}, curves={json.dumps(str(out / CURVES))})')
+        say(f'Knob: agent.knob("model", {json.dumps(names)}, curves={json.dumps(str(Output(out).place_for(CURVES)))})')
     say(f"Next: tidewise predict {out} DATA --out scores.csv, or tidewise serve {out}")
 
 

@@ -10,7 +10,8 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from tidewise.contracts.stored import read_json, replacing
+from tidewise.contracts.durable import replacing
+from tidewise.contracts.stored import read_json
 
 FOLDER_VARIABLE, NODE_LABEL = "TIDEWISE_JOB", "tidewise.node"
 MAX_BYTES, MAX_WORKERS = 2**22, 1024
@@ -20,6 +21,7 @@ Tier = Literal["migration", "task", "job"]
 
 class _Letter(BaseModel, frozen=True, allow_inf_nan=False):
     FILE: ClassVar[str]
+    DURABLE: ClassVar[bool] = True
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
@@ -27,7 +29,7 @@ class _Letter(BaseModel, frozen=True, allow_inf_nan=False):
         return read_json(cls, folder / cls.FILE, MAX_BYTES) if (folder / cls.FILE).exists() else None
 
     def write(self, folder: Path) -> None:
-        with replacing(folder / self.FILE) as draft:
+        with replacing(folder / self.FILE, self.DURABLE) as draft:
             draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
 
@@ -81,6 +83,7 @@ class Heartbeat(_Letter, frozen=True):
     """Written about once a second, and at each change. Counts are of this run of the command."""
 
     FILE: ClassVar[str] = "standing.json"
+    DURABLE: ClassVar[bool] = False
 
     format: Literal["tidewise.standing"] = "tidewise.standing"
     version: Literal[1] = 1

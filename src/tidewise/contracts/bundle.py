@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel, Field, PositiveInt
 
 from tidewise._errors import InputError
-from tidewise.contracts.stored import Name, digest, read_json
+from tidewise.contracts.durable import checked, commit, digest, naming
+from tidewise.contracts.stored import Name, read_json
 
 MANIFEST = "manifest.json"
 ARRAYS = "arrays.safetensors"
@@ -56,8 +57,7 @@ class Manifest(BaseModel, frozen=True):
             raise InputError(f"{folder} is not a bundle: it has no {MANIFEST}. `tidewise train` makes one")
         manifest = read_json(cls, folder / MANIFEST, MAX_MANIFEST_BYTES)
         for name in (ARRAYS, *map(model_file, (COARSE, *manifest.model)), *map(curves_file, Tiers._fields)):
-            if not (folder / name).is_file() or digest(folder / name) != manifest.files.get(name):
-                raise InputError(f"{folder / name} is missing or damaged; copy the bundle again, or train it again")
+            checked(folder / name, manifest.files.get(name))
         return manifest
 
 
@@ -73,11 +73,11 @@ def curves_file(knob: str) -> str:
 def writing_bundle(folder: Path, manifest: Manifest) -> Iterator[Path]:
     """Yield a draft folder to fill. It becomes `folder`, which must not exist, once the block ends well."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder.parent, prefix=".draft") as scratch:
+    with TemporaryDirectory(dir=folder.parent, prefix=".draft") as scratch, naming(folder):
         draft = Path(scratch, "bundle")
         draft.mkdir()
         yield draft
         (draft / MANIFEST).unlink(missing_ok=True)
         files = {file.name: digest(file) for file in sorted(draft.iterdir()) if file.is_file()}
         (draft / MANIFEST).write_text(manifest.model_copy(update={"files": files}).model_dump_json(indent=2))
-        draft.rename(folder)
+        commit(draft, folder)

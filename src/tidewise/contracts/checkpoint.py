@@ -9,8 +9,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, NonNegativeInt
 
 from tidewise._errors import InputError
+from tidewise.contracts import durable
 from tidewise.contracts.spec import Spec
-from tidewise.contracts.stored import Name, digest, read_json, sync
+from tidewise.contracts.stored import Name, read_json
 
 FOLDER, MANIFEST, DENSE, DRAFT = "checkpoints", "checkpoint.json", "dense.safetensors", ".draft"
 MAX_MANIFEST_BYTES = 2**28
@@ -65,18 +66,14 @@ class Checkpoint(BaseModel, frozen=True):
     def load(cls, folder: Path, verify: bool = True) -> Self:
         checkpoint = read_json(cls, folder / MANIFEST, MAX_MANIFEST_BYTES)
         for name, expected in checkpoint.files.items() if verify else ():
-            if not (folder / name).is_file() or digest(folder / name) != expected:
-                raise InputError(f"{folder / name} is missing or damaged")
+            durable.checked(folder / name, expected)
         return checkpoint
 
     def commit(self, draft: Path, folder: Path) -> None:
         """Until the rename, which is last, no reader sees any of it."""
-        files = {file.name: digest(file) for file in sorted(draft.iterdir())}
+        files = {file.name: durable.digest(file) for file in sorted(draft.iterdir())}
         (draft / MANIFEST).write_text(self.model_copy(update={"files": files}).model_dump_json(), encoding="utf-8")
-        for file in (*draft.iterdir(), draft):
-            sync(file)
-        draft.rename(folder)
-        sync(folder.parent)
+        durable.commit(draft, folder)
 
 
 def table_file(shard: int) -> str:
@@ -89,7 +86,11 @@ def table_files(folder: Path) -> list[Path]:
 
 def checkpoints(out: Path) -> list[Path]:
     """Oldest first."""
-    return sorted(folder for folder in (out / FOLDER).glob("[0-9]" * 8) if folder.is_dir())
+    return [folder for folder in _numbered(out) if (folder / MANIFEST).exists()]
+
+
+def _numbered(out: Path) -> list[Path]:
+    return sorted((out / FOLDER).glob("[0-9]" * 8))
 
 
 def numbered(out: Path, number: int) -> Path:
@@ -97,7 +98,7 @@ def numbered(out: Path, number: int) -> Path:
 
 
 def next_folder(out: Path) -> Path:
-    return numbered(out, max((int(folder.name) for folder in checkpoints(out)), default=0) + 1)
+    return numbered(out, max((int(folder.name) for folder in _numbered(out)), default=0) + 1)
 
 
 def new_draft(out: Path, generation: int = 0) -> Path:
@@ -119,4 +120,28 @@ def prune(out: Path, kept: Collection[str | None]) -> None:
     newest = out / FOLDER / max(filter(None, kept))
     for folder in checkpoints(out):
         if folder < newest and folder.name not in kept:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove(folder)
+
+
+def files_of(folder: Path) -> list[Path]:
+    """What Tidewise wrote in a checkpoint, with the manifest last. Nothing, if it cannot be told to be one."""
+    try:
+        names = [*Checkpoint.load(folder, verify=False).files, MANIFEST]
+    except InputError:
+        return []
+    return [folder / name for name in names if (folder / name).is_file()]
+
+
+def remove(folder: Path) -> None:
+    with suppress(OSError):  # a file of the user's keeps the folder there
+        for file in files_of(folder):
+            file.unlink(missing_ok=True)
+        folder.rmdir()
+
+
+def remove_all(out: Path) -> None:
+    drop_drafts(out)
+    for folder in checkpoints(out):
+        remove(folder)
+    with suppress(OSError):
+        (out / FOLDER).rmdir()

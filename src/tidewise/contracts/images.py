@@ -1,15 +1,16 @@
 """A trained image model: a manifest, and the ONNX graph that it names. Nothing in it is pickled."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, PositiveInt
 
 from tidewise._errors import InputError
+from tidewise.contracts import previous
 from tidewise.contracts.bundle import MANIFEST, MAX_MANIFEST_BYTES
-from tidewise.contracts.model import File
-from tidewise.contracts.stored import read_json, replacing, sync
+from tidewise.contracts.durable import replacing
+from tidewise.contracts.model import File, model_files
+from tidewise.contracts.stored import read_json
 
 PICTURES = "pictures"
 """The input of every graph: uint8 RGB, of shape (batch, height, width, 3)."""
@@ -46,17 +47,15 @@ class _ImageModel(BaseModel, frozen=True):
     @classmethod
     def publish(cls, folder: Path, graph: bytes, **fields: object) -> Self:
         """Replacing the manifest swaps the whole model at once."""
-        earlier = None
-        with suppress(InputError):
-            earlier = cls.load(folder).graph
-        with replacing(folder / "graph.onnx") as draft:
-            draft.write_bytes(graph)
-        model = cls.model_validate({"graph": File.adopt(folder / "graph.onnx", "graph"), **fields})
-        with replacing(folder / MANIFEST) as draft:
-            draft.write_text(model.model_dump_json(indent=1), encoding="utf-8")
-            sync(draft)
-        if earlier and earlier.name != model.graph.name:
-            (folder / earlier.name).unlink(missing_ok=True)
+        with previous.sole_writer(folder):
+            previous.keep(folder)
+            (draft := folder / ".draft.onnx").write_bytes(graph)
+            model = cls.model_validate({"graph": File.adopt(draft, "graph"), **fields})
+            with replacing(folder / MANIFEST) as draft:
+                draft.write_text(model.model_dump_json(indent=1), encoding="utf-8")
+            for file in model_files(folder):
+                if file.name != model.graph.name:
+                    file.unlink()
         return model
 
 

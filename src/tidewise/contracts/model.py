@@ -4,6 +4,7 @@ Files are named by their content and never change, so replacing the manifest swa
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +14,9 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from tidewise._errors import InputError
 from tidewise.contracts.bundle import MANIFEST
+from tidewise.contracts.durable import checked, commit, digest, replacing
 from tidewise.contracts.spec import MAX_SPEC_BYTES, Spec
-from tidewise.contracts.stored import Name, digest, read_json, replacing, sync
+from tidewise.contracts.stored import Name, read_json
 
 FORMAT = "tidewise.model"
 INPUT, SCORE = "fields", "score"
@@ -23,7 +25,8 @@ CHANCES = "chances"
 GRAPH_MODELS = ("pagerank", "deepwalk", "graphsage")
 """Their bundles hold a row for each node."""
 PUBLISHER = "publisher"
-RESULTS = "results.csv"
+SPEC, REPORT, RESULTS, CURVES = "spec.json", "report.html", "results.csv", "curves.json"
+MODEL_FILE = re.compile(r"(graph|int8|embeddings)-[0-9a-f]{16}\.(onnx|safetensors)")
 
 
 class File(BaseModel, frozen=True):
@@ -34,13 +37,11 @@ class File(BaseModel, frozen=True):
     def adopt(cls, draft: Path, stem: str) -> Self:
         """Give a finished draft its lasting name, in the same folder."""
         sha256 = digest(draft)
-        sync(draft)
-        return cls(name=draft.replace(draft.with_name(f"{stem}-{sha256[:16]}{draft.suffix}")).name, sha256=sha256)
+        commit(draft, path := draft.with_name(f"{stem}-{sha256[:16]}{draft.suffix}"))
+        return cls(name=path.name, sha256=sha256)
 
     def checked(self, folder: Path) -> Path:
-        if not (folder / self.name).is_file() or digest(folder / self.name) != self.sha256:
-            raise InputError(f"{folder / self.name} is missing or damaged; copy the bundle again, or train it again")
-        return folder / self.name
+        return checked(folder / self.name, self.sha256)
 
 
 class Bundle(BaseModel, frozen=True):
@@ -81,11 +82,14 @@ class Bundle(BaseModel, frozen=True):
             kept |= {file.name for file in self.load(folder).files()}
         with replacing(folder / MANIFEST) as draft:
             draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
-            sync(draft)
-        for stem in ("graph", "int8", "embeddings"):
-            for file in folder.glob(f"{stem}-{'[0-9a-f]' * 16}.*"):
-                if file.name not in kept:
-                    file.unlink()
+        for file in model_files(folder):
+            if file.name not in kept:
+                file.unlink()
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Those that are named by their content, whether a manifest names them or not."""
+    return [file for file in folder.iterdir() if MODEL_FILE.fullmatch(file.name)]
 
 
 def holds_a_model(folder: Path) -> bool:

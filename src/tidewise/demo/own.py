@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from tidewise._errors import InputError
-from tidewise.contracts.stored import digest, replacing
+from tidewise.contracts.durable import digest, replacing
 from tidewise.demo.journey import LAST_TRAINING_WEEK
 from tidewise.tables.cells import numbers, seconds
 from tidewise.tables.table import Table, open_table

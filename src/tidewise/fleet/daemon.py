@@ -87,7 +87,7 @@ def _serve(store: JobStore, settings: Settings, poster: Poster | None, forever: 
 
 
 def _publish(store: JobStore, scheduler: Scheduler, view: FleetView, poster: Poster | None) -> None:
-    files.write(store.folder / VIEW, view=view.model_dump())
+    files.write(store.folder / VIEW, durable=False, view=view.model_dump())
     if poster:
         ranked = sorted(scheduler.tracked.values(), key=lambda each: each.record.state == "waiting")
         jobs = ((each.id, each.request, each.record) for each in islice(ranked, MAX_JOBS - SHOWN_ENDED))

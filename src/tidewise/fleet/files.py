@@ -7,6 +7,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tidewise._errors import InputError
+from tidewise.contracts.durable import replacing
+
 NOTICE, JOINED = "notice.json", "joined"
 STANCES_VARIABLE = "TIDEWISE_STANCES"  # the folder in which `harvest` says how its job fares
 REPRIEVE_S = 120.0  # a node that outlives its notice by this much is used again
@@ -20,10 +23,12 @@ def read(path: Path) -> dict[str, Any]:
         return {}
 
 
-def write(path: Path, **fields: Any) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(json.dumps({"version": 1, **fields}))
-    draft.replace(path)
+def write(path: Path, *, durable: bool = True, **fields: Any) -> None:
+    try:
+        with replacing(path, durable) as draft:
+            draft.write_text(json.dumps({"version": 1, **fields}))
+    except InputError as error:  # these paths are the fleet's own, and no user's input
+        raise OSError(str(error)) from error
 
 
 def lock(path: Path) -> int | None:

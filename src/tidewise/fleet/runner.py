@@ -52,7 +52,7 @@ def run(attempt: Path, node: Path, lifeline: int | None) -> None:
                 job.survey()
                 pulse_s = now_s + PULSE_S
                 with suppress(OSError):  # a full disk is no reason to end the job
-                    files.write(attempt / PULSE, cpu_s=job.cpu_s())
+                    files.write(attempt / PULSE, durable=False, cpu_s=job.cpu_s())
             received = signal.sigtimedwait(HELD, TICK_S)
             signalled |= received is not None and received.si_signo in PASSED_ON
     finally:

@@ -7,7 +7,7 @@ import numpy as np
 from tidewise.allocate.curves import Fit
 from tidewise.allocate.problem import Floats
 from tidewise.contracts.curves import Curve, Curves
-from tidewise.contracts.stored import replacing
+from tidewise.contracts.durable import replacing
 from tidewise.tables.decisions import Decisions
 from tidewise.tables.plan_log import PlanLog, write_plan_log
 

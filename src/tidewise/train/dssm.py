@@ -1,5 +1,6 @@
 """The ranking service's retrieval model: `dssm`, trained like any other on a log of users and items."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from tidewise.contracts.previous import PREVIOUS
 from tidewise.contracts.spec import Feature, Spec
 from tidewise.features.history import Array, Catalogue, Matrix, Purchases
 from tidewise.features.scorer import Scorer
@@ -53,6 +55,7 @@ class Dssm:
         stranger = vectors.mean(0, keepdims=True)
         item_vectors = self._vectors(scorer, "item", np.zeros_like(items), items)
         log.unlink()
+        shutil.rmtree(folder / PREVIOUS, ignore_errors=True)  # the folder is a draft, and this run a step of one
         return np.vstack([vectors, stranger / np.linalg.norm(stranger)]), item_vectors
 
     def _vectors(self, scorer: Scorer, tower: str, users: Array, items: Array) -> Matrix:

@@ -1,9 +1,7 @@
 """A job from start to end: the spec, the workers and shards, the bundle and its quality."""
 
-import fcntl
 import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import accumulate, count
 from pathlib import Path
@@ -12,9 +10,8 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import read_arrays
-from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints, drop_drafts
+from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import Bundle
-from tidewise.contracts.stored import replacing
 from tidewise.features.scorer import Scorer
 from tidewise.tables.log import STDIN, Log, Pipe
 from tidewise.train.client import Contact, ShardClient
@@ -22,9 +19,10 @@ from tidewise.train.export import bundle_of, with_int8
 from tidewise.train.following import POLL_S, follow
 from tidewise.train.group import Group, launched, launcher_group, master_address, own_address
 from tidewise.train.inference import OneClassError
-from tidewise.train.job import SPEC, Job, Start, afresh, resumed
+from tidewise.train.job import Job, Start, afresh, resumed
 from tidewise.train.loader import BatchLoader
 from tidewise.train.models import MODELS, learner_of, recipe_of, settings_of
+from tidewise.train.output import writing
 from tidewise.train.precision import with_precision
 from tidewise.train.quality import Quality, ranking_quality, retrieval_quality
 from tidewise.train.scheduler import Scheduler
@@ -74,11 +72,7 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
         learner_of(job.model, start.checkpoint.spec, settings_of(start.checkpoint.settings), 1).graph()
     with ExitStack() as stack:
         if first:
-            stack.enter_context(_sole_writer(job.out))
-            drop_drafts(job.out)
-            if not (job.spec and job.spec.resolve() == (job.out / SPEC).resolve()):
-                with replacing(job.out / SPEC) as draft:
-                    draft.write_text(start.checkpoint.spec.text(), encoding="utf-8")
+            stack.enter_context(writing(job.out, start.checkpoint.spec, job.spec, resuming=bool(start.folder)))
         if job.epochs == 0:
             return None
         say = launcher.note if first else lambda _: None
@@ -185,18 +179,3 @@ def _once_there_are_rows(job: Job, log: Log, launcher: Group) -> Start | None:
         if launcher.stopping.wait(POLL_S):
             break
     return None
-
-
-@contextmanager
-def _sole_writer(out: Path) -> Iterator[None]:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        lock = (out / ".lock").open("w")
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}") from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise InputError(f"another training is writing to {out}; stop it, or choose another --out") from error
-        yield

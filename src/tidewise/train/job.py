@@ -18,7 +18,6 @@ from tidewise.train.inference import ITEMS, LABELS, USERS, column_named, infer_l
 from tidewise.train.models import recipe_of, settings_of
 from tidewise.train.table import Table
 
-SPEC = "spec.json"
 LEAST_STEPS, LEAST_BATCH = 100, 32  # a small log gets smaller batches, so that a pass still has so many steps
 FIXED = ("dim", "optimizer", "hidden", "seed")  # settings that a checkpoint cannot go on without
 
@@ -50,6 +49,7 @@ class Job:
     staleness: int = 2
     threads: int | None = None
     address: str | None = None
+    trust_network: bool = False
 
     @property
     def held_share(self) -> float:

@@ -1,8 +1,7 @@
 """What the models that hold their data in memory share: the output folder, workers, checkpoints and the bundle."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,24 +13,12 @@ from tidewise.contracts import checkpoint as stored
 from tidewise.contracts.arrays import Array, write_arrays
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.model import Bundle
-from tidewise.contracts.spec import Spec
-from tidewise.contracts.stored import replacing
 from tidewise.train.export import bundle_of
-from tidewise.train.fitting import StoppedError, _sole_writer
+from tidewise.train.fitting import StoppedError
 from tidewise.train.group import Group, launched
-from tidewise.train.job import SPEC, Job, Start
+from tidewise.train.job import Job, Start
+from tidewise.train.output import writing as writing
 from tidewise.train.trainer import LEAST_GAIN, Progress
-
-
-@contextmanager
-def writing(out: Path, spec: Spec, given: Path | None = None) -> Iterator[None]:
-    """Hold the folder, and put the spec in it, unless that is where it was `given`."""
-    with _sole_writer(out):
-        stored.drop_drafts(out)
-        if not (given and given.resolve() == (out / SPEC).resolve()):
-            with replacing(out / SPEC) as draft:
-                draft.write_text(spec.text(), encoding="utf-8")
-        yield
 
 
 def refuse_launchers(job: Job) -> None:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array, create_arrays, read_arrays
-from tidewise.contracts.stored import replacing
+from tidewise.contracts.durable import replacing
 from tidewise.features import index
 from tidewise.features.index import MAX_LOAD, MAX_ROWS, ROW_MASK
 from tidewise.features.pooling import as_stored

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.stored import digest, replacing
+from tidewise.contracts.durable import digest, replacing
 from tidewise.vision.running import cache_folder
 
 FEATURES = "features"

@@ -43,7 +43,9 @@ class Teller:
         if self._file and (due or stance != self._told):
             with suppress(OSError):
                 self._file.parent.mkdir(exist_ok=True)
-                files.write(self._file, stance=stance, reason=self._law.reason, since_s=self._since_s, at_s=now_s)
+                files.write(
+                    self._file, durable=False, stance=stance, reason=self._law.reason, since_s=self._since_s, at_s=now_s
+                )
         if self._poster and due:
             self._post(max(job.cpu_s(), self._cpu_s), max(clock_s - self._told_s, 1e-3), status)
         self._told, self._told_s = stance, clock_s if due else self._told_s

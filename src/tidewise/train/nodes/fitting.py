@@ -69,7 +69,7 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
         defaults = {**recipe_of(job.model).defaults, **(FOR_LINKS if featured and not labels else {})}
         settings = settings_of({**defaults, **job.settings}).model_dump()
         start = Start(Checkpoint(model=job.model, settings=settings, spec=spec, holdout=job.held_share), None)
-    with writing(job.out, start.checkpoint.spec, job.spec):
+    with writing(job.out, start.checkpoint.spec, job.spec, resuming=bool(start.folder)):
         if job.epochs == 0:
             return None
         task, tokens = task_of(job, graph, labels), _tokens(graph, start.checkpoint.spec) if featured else None

@@ -10,7 +10,7 @@ from pyarrow import csv
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.model import CHANCES, INPUT, RESULTS, SCORE, Bundle
-from tidewise.contracts.stored import replacing
+from tidewise.contracts.output import Output
 from tidewise.tables.writing import class_columns, inert, vector_columns
 from tidewise.train import graphs
 from tidewise.train.nodes.reading import Graph
@@ -57,5 +57,4 @@ def _publish(
 
 def _write(out: Path, graph: Graph, columns: dict[str, Array], order: Array) -> None:
     table = pa.table({"node": inert(graph.names), **columns}).take(order)
-    with replacing(out / RESULTS) as draft:
-        csv.write_csv(table, draft, csv.WriteOptions(quoting_header="none"))
+    Output(out).write(RESULTS, lambda draft: csv.write_csv(table, draft, csv.WriteOptions(quoting_header="none")))

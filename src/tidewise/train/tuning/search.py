@@ -2,7 +2,6 @@
 
 import fcntl
 import math
-import shutil
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,21 +16,23 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from tidewise._errors import InputError
-from tidewise.contracts.checkpoint import FOLDER
+from tidewise.contracts.checkpoint import checkpoints, remove_all
+from tidewise.contracts.durable import digest, replacing
 from tidewise.contracts.model import GRAPH_MODELS, Bundle
+from tidewise.contracts.previous import manifest_of, remove_model
 from tidewise.contracts.spec import Spec
-from tidewise.contracts.stored import replacing
 from tidewise.features.scorer import Scorer
 from tidewise.tables.log import Log
 from tidewise.train import dispatch
 from tidewise.train.fitting import Outcome, StoppedError
 from tidewise.train.group import Group
-from tidewise.train.job import SPEC, Job, afresh
+from tidewise.train.job import Job, afresh
 from tidewise.train.loader import BatchLoader
 from tidewise.train.models import Settings, recipe_of, settings_of
 from tidewise.train.tuning.spaces import EPOCHS, distribution, nearest, space_of, value_of
 
 JOURNAL, VERSION = "study.jsonl", 1
+TRIALS_SPEC, RUNNING = ".spec.json", ".running"
 RANDOM_TRIALS = 6  # before the sampler has enough to go by
 RECENT, HOPE = 0.3, 0.7
 """A trial is given up unless the pace of its RECENT passes would bring it into the lead: within HOPE times as many
@@ -55,10 +56,11 @@ class Search:
         if frontier and job.model in GRAPH_MODELS:
             raise InputError(f"{job.model} is served by looking a node up, so it has no --frontier")
         texts = space_of(job.model, [*job.settings, *[EPOCHS] * bool(job.epochs)], varied, frontier)
-        self.job, self.frontier = job, frontier
+        self.job, self.frontier, self.given_spec = job, frontier, job.spec
         spec, defaults = _starting_point(job)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        with self._locked():
+        with self.locked():
+            _check_journal(job.out / JOURNAL)
             storage = JournalStorage(JournalFileBackend(str(job.out / JOURNAL)))
             directions: Any = ["maximize", "minimize"] if frontier else ["minimize"]
             self.study = optuna.create_study(
@@ -68,12 +70,12 @@ class Search:
                 self.study.set_user_attr("space", texts)
                 self.study.set_user_attr("spec", spec and spec.text())
             self._check_terms(varied)
+            self._check_folders()
             self.space = {name: distribution(name, text) for name, text in self.study.user_attrs["space"].items()}
             if spec:
-                if not (job.spec and job.spec.resolve() == (job.out / SPEC).resolve()):
-                    with replacing(job.out / SPEC) as draft:
-                        draft.write_text(self.study.user_attrs["spec"], encoding="utf-8")
-                self.job = replace(job, spec=job.out / SPEC, label=None, positive=None)
+                with replacing(job.out / TRIALS_SPEC) as draft:
+                    draft.write_text(self.study.user_attrs["spec"], encoding="utf-8")
+                self.job = replace(job, spec=job.out / TRIALS_SPEC, label=None, positive=None)
             if not self.study.trials:
                 self.study.enqueue_trial(nearest(self.space, defaults))
 
@@ -98,7 +100,7 @@ class Search:
         """Until so many have finished or are running, counting those of other processes and earlier runs."""
         while not launcher.stopping.is_set():
             with ExitStack() as stack:
-                with self._locked():
+                with self.locked():
                     if len(self.finished()) + self._running() >= trials:
                         return
                     trial = self._ask()
@@ -106,15 +108,13 @@ class Search:
                 try:
                     values = self._try(trial, launcher)
                 except BaseException:
-                    shutil.rmtree(self.folder(trial.number))
+                    self._discard(trial.number)
                     raise
-                with self._locked():
+                with self.locked():
                     told = self.study.tell(trial, values, None if values else TrialState.FAIL)
                     kept = {each.number for each in self.kept()}
                     for each in self.finished():
-                        shutil.rmtree(
-                            self.folder(each.number) / (FOLDER if each.number in kept else ""), ignore_errors=True
-                        )
+                        remove_all(self.folder(each.number)) if each.number in kept else self._discard(each.number)
             on_finish(told)
         raise self._stopped()
 
@@ -193,7 +193,7 @@ class Search:
                 with self._holding(each.number):
                     self.study.tell(each.number, state=TrialState.FAIL)
                     self.study.enqueue_trial(each.params)
-                    shutil.rmtree(self.folder(each.number))
+                    self._discard(each.number)
             except BlockingIOError:
                 count += 1
         return count
@@ -213,21 +213,37 @@ class Search:
             "--vary": dict(varied),
             "--frontier": self.frontier,
         }
+        contents = list(map(digest, inputs))
         if "terms" not in self.study.user_attrs:
             self.study.set_user_attr("terms", terms)
         for name in sorted(terms, key=lambda name: name not in ("version", "model", "--frontier")):
             if self.study.user_attrs["terms"].get(name) != terms[name]:
                 raise InputError(f"the study in {job.out} has another {name}; to start afresh, choose another --out")
+        if "contents" not in self.study.user_attrs:
+            self.study.set_user_attr("contents", contents)
+        if self.study.user_attrs["contents"] != contents:
+            raise InputError(f"the study in {job.out} has other data; to start afresh, choose another --out")
+
+    def _check_folders(self) -> None:
+        """A trial's folder may hold the user's files, but no model that the trial would replace."""
+        begun = {self.folder(each.number) for each in self.study.get_trials(deepcopy=False)}
+        for folder in set(self.job.out.glob("trial-[0-9]*")) - begun:
+            if folder.is_file() or manifest_of(folder) or checkpoints(folder):
+                raise InputError(f"{folder} is not this study's, and a trial needs its name; choose another --out")
+
+    def _discard(self, number: int) -> None:
+        (self.folder(number) / RUNNING).unlink(missing_ok=True)
+        remove_model(self.folder(number))
 
     @contextmanager
     def _holding(self, number: int) -> Iterator[None]:
         self.folder(number).mkdir(exist_ok=True)
-        with (self.folder(number) / ".running").open("w") as lock:
+        with (self.folder(number) / RUNNING).open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             yield
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         try:
             self.job.out.mkdir(parents=True, exist_ok=True)
             lock = (self.job.out / ".study").open("w")
@@ -236,6 +252,13 @@ class Search:
         with lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
+
+
+def _check_journal(path: Path) -> None:
+    if path.exists():
+        with path.open("rb") as file:
+            if (start := file.read(16)) and b'"op_code"' not in start:
+                raise InputError(f"{path} is not a study, and would be lost; choose another --out")
 
 
 def _starting_point(job: Job) -> tuple[Spec | None, Settings]:

@@ -1,16 +1,19 @@
 """What a study leaves: its best model in the folder itself, and a frontier's tiers as curves for a knob."""
 
 import shutil
+from functools import partial
 
 from optuna.trial import FrozenTrial
 
 from tidewise._errors import InputError
 from tidewise.contracts.curves import Curve, Curves
-from tidewise.contracts.model import RESULTS, Bundle
-from tidewise.contracts.stored import replacing
+from tidewise.contracts.durable import replacing
+from tidewise.contracts.model import CURVES, RESULTS, Bundle
+from tidewise.contracts.output import Output
+from tidewise.contracts.spec import Spec
+from tidewise.train.output import writing
 from tidewise.train.tuning.search import MERITS, Search
 
-CURVES = "curves.json"
 LEAST_GAIN = 0.001  # of AUC or recall; a dearer tier that adds less is within the noise
 
 
@@ -22,10 +25,14 @@ def publish(search: Search) -> list[FrozenTrial]:
     if not tiers:
         raise InputError(f"no trial in {out} gave a model; narrow the ranges with --vary")
     bundle = Bundle.load(best := search.folder(tiers[-1].number))
-    for name in [file.name for file in bundle.files()] + [RESULTS] * (best / RESULTS).exists():
-        with replacing(out / name) as draft:
-            shutil.copyfile(best / name, draft)
-    bundle.publish(out)
+    spec = Spec.load(search.job.spec) if search.job.spec else None
+    with search.locked(), writing(out, spec, search.given_spec):
+        for file in bundle.files():
+            with replacing(out / file.name) as draft:
+                shutil.copyfile(best / file.name, draft)
+        bundle.publish(out)
+        if (results := Output(best).place_for(RESULTS)).exists():
+            Output(out).write(RESULTS, partial(shutil.copyfile, results))
     if search.frontier:
         chance = next(base for name, base in MERITS.items() if name in tiers[-1].user_attrs["figures"])
         lifts = [max(each.values[0] - chance, 1e-9) for each in tiers]
@@ -33,6 +40,5 @@ def publish(search: Search) -> list[FrozenTrial]:
         curves = Curves(
             tiers=tuple(search.folder(each.number).name for each in tiers), by=(), overall=overall, groups={}
         )
-        with replacing(out / CURVES) as draft:
-            draft.write_text(curves.model_dump_json(indent=1), encoding="utf-8")
+        Output(out).write_text(CURVES, curves.model_dump_json(indent=1))
     return tiers

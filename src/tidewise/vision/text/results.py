@@ -12,12 +12,15 @@ from PIL import ImageDraw
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
+from tidewise.contracts.durable import commit, naming
+from tidewise.contracts.output import Output
 from tidewise.vision.pictures import Warn, open_picture
 from tidewise.vision.running import Progress, each_readable
 from tidewise.vision.text.detector import Detector
 
 FORMAT, VERSION = "tidewise.boxes", 1
 BOXES, ANNOTATED, CROPS = "boxes.json", "annotated", "crops"
+RESULTS = BOXES, ANNOTATED, CROPS
 CROP_MARGIN = 0.04, 0.15  # of a line's width and height, so that no letter is cut
 ANNOTATED_SIDE = 1600
 
@@ -25,18 +28,22 @@ ANNOTATED_SIDE = 1600
 def is_result(path: Path) -> bool:
     """Something that an earlier run wrote: it may be replaced, and is not searched."""
     with suppress(OSError):
-        if path.name in (BOXES, ANNOTATED, CROPS):
+        if path.name in RESULTS:
             with path.with_name(BOXES).open("rb") as file:
                 return FORMAT.encode() in file.read(64)
     return False
 
 
 def check_out(out: Path, folder: Path) -> None:
+    """Results are replaced whole, so none of them may have been added to or edited."""
     if out.exists() and not out.is_dir():
         raise InputError(f"cannot write in {out}: it is not a folder")
-    for path in (out / name for name in (BOXES, ANNOTATED, CROPS)):
-        if (path.exists() and not is_result(path)) or folder.resolve().is_relative_to(path.resolve()):
-            raise InputError(f"{path} would be lost; name another --out")
+    output = Output(out)
+    if not output.recorded and is_result(out / BOXES):
+        output.note(_listed(out))
+    lost = [path for name, path in _files(out).items() if not output.owns(name)]
+    for path in lost or [out / each for each in RESULTS if folder.resolve().is_relative_to((out / each).resolve())]:
+        raise InputError(f"{path} would be lost, as it is yours or was edited; move it, or name another --out")
 
 
 def write_results(
@@ -44,22 +51,44 @@ def write_results(
 ) -> dict[str, Any]:
     """The last run's results are replaced only once all are written. Returns what is in BOXES."""
     out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=out, prefix=".draft") as scratch:
+    with TemporaryDirectory(dir=out, prefix=".draft") as scratch, naming(out):
         draft, pictures = Path(scratch), []
         for _, entry in each_readable(
             lambda path: _one(detector, side, path, path.relative_to(folder), draft), paths, warn
         ):
             pictures.append(entry)
             progress("Finding text", len(pictures), len(paths))
+        if not pictures:
+            raise InputError(f"no picture in {folder} can be read")
         document = {"format": FORMAT, "version": VERSION, "pictures": pictures}
         (draft / BOXES).write_text(json.dumps(document), encoding="utf-8")
         for name in (ANNOTATED, CROPS):
             (draft / name).mkdir(exist_ok=True)
-        for name in (BOXES, ANNOTATED, CROPS):
+        check_out(out, folder)  # again, since a run is long
+        output, earlier, written = Output(out), _files(out), _files(draft)
+        output.note(written)
+        for name in (ANNOTATED, CROPS, BOXES):
             if (out / name).is_dir():
                 (out / name).rename(draft / f"old-{name}")
-            (draft / name).replace(out / name)
+            commit(draft / name, out / name)
+        output.note({}, forget=earlier.keys() - written.keys())
     return document
+
+
+def _files(out: Path) -> dict[str, Path]:
+    paths = (path for name in RESULTS for path in (out / name, *(out / name).rglob("*")))
+    return {path.relative_to(out).as_posix(): path for path in paths if path.is_file()}
+
+
+def _listed(out: Path) -> dict[str, Path]:
+    """Version 1 of the results has no record. Its files are those that BOXES lists, and that are no newer."""
+    try:
+        pictures, written_s = json.loads((out / BOXES).read_bytes())["pictures"], (out / BOXES).stat().st_mtime
+        names = {BOXES, *(each["annotated"] for each in pictures)}
+        names |= {line["crop"] for each in pictures for line in each["lines"]}
+    except (ValueError, KeyError, TypeError):
+        return {}
+    return {name: path for name, path in _files(out).items() if name in names and path.stat().st_mtime <= written_s}
 
 
 def reading_order(boxes: Array) -> list[int]:

@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
+from tidewise.contracts.durable import replacing
 from tidewise.contracts.images import TextModel
-from tidewise.contracts.stored import replacing
 from tidewise.train.group import Group
 from tidewise.train.loader import Ahead
 from tidewise.vision.export import graph_of
@@ -100,6 +101,7 @@ def train_detector(job: TextJob, workers: Workers) -> Outcome:
     """Goes on from the checkpoint in `job.out`, if the same job left one."""
     checked_side(job.side)
     TextModel.claim(job.out)
+    _check_checkpoint(job.out / CHECKPOINT)
     return workers.run(_learn, job)
 
 
@@ -168,6 +170,13 @@ def _save(job: TextJob, network: Yolo, step: int) -> None:
     state = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
     with replacing(job.out / CHECKPOINT) as draft:
         write_arrays(draft, {**state, "job": job.mark(), "step": np.array([step])})
+
+
+def _check_checkpoint(path: Path) -> None:
+    with suppress(OSError, ValueError):
+        if not path.exists() or {"job", "step"} <= read_arrays(path).keys():
+            return
+    raise InputError(f"{path} is not this command's checkpoint, and would be lost; name another folder")
 
 
 def _resume(job: TextJob, network: Yolo) -> int:

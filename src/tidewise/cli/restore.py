@@ -1,0 +1,16 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from tidewise.cli.terminal import say
+
+
+def restore(
+    folder: Annotated[Path, Argument(help="A model's folder, as given to --out.")],
+    name: Annotated[str | None, Argument(help="A folder in its previous/.", show_default="the last one")] = None,
+) -> None:
+    """Put back a model that a later run replaced. A service that serves the folder swaps it in."""
+    from tidewise.contracts import previous
+
+    say(f"Restored {previous.restore(folder, name)}. The model that it replaced is kept there too.")
