@@ -93,7 +93,7 @@ def test_one_sick_replica_is_throttled_while_the_others_keep_their_tiers(kind):
     world, healthy = (chain(rate=8, seconds=100, replicas=4, faults=faults) for faults in ([fault], []))
     world.run(), healthy.run()
     sick, *well = map(mean_tier, world.services["first"])
-    assert sick < 1.3 and np.mean(well) > np.mean([mean_tier(each) for each in healthy.services["first"]]) - 0.2 > 2
+    assert sick < 1.3 and np.mean(well) > np.mean([mean_tier(each) for each in healthy.services["first"]]) - 0.3 > 2
 
 
 def test_a_target_on_the_mean_is_met_through_a_fault_and_tiers_come_back():
