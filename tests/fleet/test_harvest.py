@@ -1,6 +1,7 @@
 """`tidewise harvest` on real processes. These check what it does; how well is for the benchmarks."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -160,3 +161,64 @@ def test_a_version_2_cgroup_goes_beside_the_services_branch_and_limits_are_read(
     monkeypatch.setattr(Path, "mkdir", lambda path: (mkdir(path), (path / "cpu.weight").touch()))  # as the kernel would
     assert cgroups.make(7, proc) == (root / f"pod/tidewise-{os.getpid()}", "cgroup v2 with cpu.weight=1")
     assert [limit.free() for limit in cgroups.memory_limits(7, proc)] == [pytest.approx(0.1)]
+
+
+SAVING = f"""
+import os, signal, sys, time
+def save(*_):
+    signal.signal(15, signal.SIG_DFL)  # a second notice would end it unsaved
+    began_s = time.process_time()
+    while time.process_time() < began_s + {{}}: pass
+    print("saved", flush=True)
+    os._exit(0)
+signal.signal(15, save)
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+print(flush=True)
+{DOZE}
+"""
+ONE_CORE = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
+NO_FAVOUR = "from tidewise.fleet.harvest.isolation import Isolation; Isolation.favour = lambda *_: None; "
+
+
+@pytest.mark.parametrize(
+    ("prelude", "save_s", "grace"),
+    [("", 0.3, 10), (NO_CGROUP, 0.3, 10), (NO_FAVOUR, 0.01, 1)],
+    ids=["best", "no cgroup", "priority cannot be raised"],
+)
+def test_a_job_saves_its_work_beside_a_service_that_fills_the_core(service, prelude, save_s, grace):
+    flags = "--patience", 0, "--grace", grace
+    with harvesting(service, SAVING.format(save_s), *flags, prelude=ONE_CORE + prelude) as (harvest, _):
+        print(file=service.stdin, flush=True)
+        assert (harvest.stdout.read(), harvest.wait(60)) == ("saved\n", 0)
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("trap 'sleep 0.2 && echo trapped' TERM; JOB; true", "saved\ntrapped\n"),
+        ("JOB; true", "saved\n"),
+        ("trap 'exit 0' TERM; JOB & wait", "saved\n"),
+        ("trap true TERM; (JOB; true) | tee /dev/null", "saved\n"),
+    ],
+)
+def test_a_job_under_a_shell_is_told_once(service, script, said):
+    script = script.replace("JOB", shlex.join([sys.executable, "-c", SAVING.format(0.2)]))
+    command = sys.executable, "-m", "tidewise", "harvest", "--protect", service.pid, "--", "bash", "-c", script
+    with process(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as harvest:
+        harvest.stdout.readline()
+        harvest.terminate()
+        assert harvest.stdout.read() == said
+
+
+@pytest.mark.parametrize(
+    ("holding", "limit_mb", "status"),
+    [
+        ("kept = b'x' * 2**26; os.fork(); os.fork(); os.fork()", 200, 0),
+        ("kept = mmap.mmap(-1, 2**27); [kept.write(b'x' * 2**20) for _ in range(2**7)]", 64, 128 + signal.SIGTERM),
+    ],
+    ids=["forks share", "shared map"],
+)
+def test_shared_memory_counts_once(service, holding, limit_mb, status):
+    code = f"import mmap, os, time; print(flush=True); {holding}; time.sleep({60 if status else 2})"
+    with harvesting(service, code, "--memory-mb", limit_mb) as (harvest, _):
+        assert harvest.wait(120) == status

@@ -13,6 +13,7 @@ SHORT, CRITICAL = 0.05, 0.025  # of memory still available
 LATE = 0.02
 HOLD_S, LONGEST_HOLD_S = 0.15, 5.0  # before a step back; it doubles when trouble returns at once
 SHORT_FOR_S = 2.0
+LONGEST_GRACE = 30  # times the stated one, for a job that gets no core to save its work on
 MEMORY_SHORT, OVER_MEMORY = "memory is short", "it holds more memory than it declared"  # the scheduler acts on these
 
 
@@ -35,18 +36,22 @@ class Signs(NamedTuple):
     over_memory: bool = False  # the job holds more than it declared
     outbid: bool = False
     late: float = 0.0  # of the service's requests
+    job_starved: bool = False  # it wants a core, and gets next to none
 
 
 class Yielding:
     """Steps up at once, and back one step at a time after a quiet spell. There is no way back from MIGRATE."""
 
     def __init__(self, grace_s: float, patience_s: float = math.inf) -> None:
-        """A job that has been paused for `patience_s` is told to leave, and is killed `grace_s` after that."""
+        """A job that has been paused for `patience_s` is told to leave, and is killed `grace_s` after that.
+
+        Time in which it is starved does not count towards the grace.
+        """
         self._grace_s, self._patience_s = grace_s, patience_s
         self._demand = self._use = self._delay = 0.0
         self._usual = [0.0, 0.0]  # use and delay with the job out of the way
         self._then_s: float | None = None
-        self._since_s = self._troubled_s = self._short_s = 0.0
+        self._since_s = self._troubled_s = self._short_s = self._starved_s = 0.0
         self._eased_s, self._hold_s = -math.inf, HOLD_S
         self.stance, self.reason = Stance.RUN, ""
 
@@ -54,7 +59,9 @@ class Yielding:
         elapsed_s, self._then_s = now_s - (now_s if self._then_s is None else self._then_s), now_s
         self._smooth(elapsed_s, signs)
         self._short_s = self._short_s + elapsed_s if signs.memory_free < SHORT else 0.0
-        wanted, reason = self._wanted(now_s - self._since_s, signs)
+        if self.stance == Stance.MIGRATE and signs.job_starved:
+            self._starved_s = min(self._starved_s + elapsed_s, (LONGEST_GRACE - 1) * self._grace_s)
+        wanted, reason = self._wanted(now_s - self._since_s - self._starved_s, signs)
         if wanted >= self.stance:
             self._troubled_s = now_s
         if wanted > self.stance:

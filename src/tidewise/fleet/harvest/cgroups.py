@@ -50,14 +50,21 @@ def make(service: int, proc: Path = PROC) -> tuple[Path, str] | None:
         folder.mkdir()
     except OSError:
         return None
-    weight = ("cpu.weight", "1") if ours.version == 2 else ("cpu.shares", "2")
-    for name, value in (("cpu.idle", "1"), weight):
-        with suppress(OSError), (folder / name).open("r+") as file:
-            file.write(value)
-            file.flush()
-            return folder, f"cgroup v{ours.version} with {name}={value}"
+    if setting := weigh(folder, favoured=False):
+        return folder, f"cgroup v{ours.version} with {setting}"
     remove(folder)
     return None
+
+
+def weigh(folder: Path, favoured: bool) -> str | None:
+    """Make it idle, or give it the least weight; if `favoured`, a third of the usual. Returns what was set."""
+    done = None
+    for name, least, third in (("cpu.idle", 1, 0), ("cpu.weight", 1, 33), ("cpu.shares", 2, 341)):
+        with suppress(OSError), (folder / name).open("r+") as file:
+            file.write(str(third if favoured else least))
+            file.flush()
+            done = done or f"{name}={third if favoured else least}"
+    return done
 
 
 def remove(folder: Path) -> None:

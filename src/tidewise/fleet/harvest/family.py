@@ -25,12 +25,20 @@ def read(path: str) -> bytes:
         return b""
 
 
+def kilobytes(path: str, *names: bytes) -> int:
+    """The sum of those lines of a file such as /proc/PID/status."""
+    return sum(int(line.split()[1]) for line in read(path).splitlines() if line.partition(b":")[0] in names)
+
+
+def children(pid: int) -> list[int]:
+    return [int(child) for thread in threads(pid) for child in read(f"{thread}/children").split()]
+
+
 def descendants(pid: int, without: int | None = None) -> list[int]:
     """Parents come before their children. psutil's own search reads every process on the machine."""
     found = [pid]
     for parent in found:
-        children = (int(child) for thread in threads(parent) for child in read(f"{thread}/children").split())
-        found += [child for child in children if child != without]
+        found += [child for child in children(parent) if child != without]
     return found[1:]
 
 

@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from tidewise.control.yielding import Signs, Stance, Yielding
+from tidewise.control.yielding import LONGEST_GRACE, Signs, Stance, Yielding
 from tidewise.fleet.harvest.isolation import Isolation
 from tidewise.fleet.harvest.market import Market
+from tidewise.fleet.harvest.notice import Starvation
 from tidewise.fleet.harvest.process_tree import HELD, PASSED_ON, ProcessTree
 from tidewise.fleet.harvest.service import Service
 from tidewise.fleet.harvest.telling import Teller
@@ -30,7 +31,8 @@ class Guard:
         self._note = note
         self._cores = os.sched_getaffinity(0)
         self._memory, self._over_memory = (1.0, 0.0), False
-        self._awake_until_s = 0.0
+        self._awake_until_s = self._awake_at_most_s = 0.0
+        self._starvation, self._leaving = Starvation(), False
         self._noted_s: dict[str, float] = {}
         self.seconds: defaultdict[Stance, float] = defaultdict(float)
 
@@ -62,7 +64,7 @@ class Guard:
         if not ticks % MEMORY_EVERY:
             free, stalled_s = service.memory()
             self._memory = free, stalled_s / MEMORY_EVERY / TICK_S
-            self._over_memory = self._memory_bytes < math.inf and job.memory_bytes() > self._memory_bytes
+            self._over_memory = self._memory_bytes < math.inf and job.holds_more_than(self._memory_bytes)
         if not service.alive:
             self._say(now_s, "The service has ended; the job runs on at idle priority", math.inf)
             market = None
@@ -72,6 +74,9 @@ class Guard:
         signs = Signs(
             ran_s / elapsed_s, waited_s / elapsed_s, not job.stopped, *self._memory, self._over_memory, *quotes
         )
+        if (was == Stance.MIGRATE or now_s < self._awake_until_s) and self._starvation.read(job.processes):
+            signs = signs._replace(job_starved=True)
+            self._awake_until_s = min(self._awake_until_s + elapsed_s, self._awake_at_most_s)
         stance = self._law.step(now_s, signs)
         self._enforce(job, stance, stance > was, ticks, now_s)
         self._teller.tell(job)
@@ -85,6 +90,7 @@ class Guard:
         job.confine(elsewhere if elsewhere and stance > Stance.RUN else self._cores)
         resting = stance == Stance.PAUSE or (stance == Stance.THROTTLE and not elsewhere and ticks % DUTY > 0)
         job.hold(resting and now_s >= self._awake_until_s)
+        job.favour(stance == Stance.MIGRATE or (self._leaving and now_s < self._awake_until_s))
         if risen and stance == Stance.PAUSE:
             job.survey()
         elif risen and stance == Stance.MIGRATE:
@@ -99,6 +105,8 @@ class Guard:
                 if received.si_code != SI_KERNEL or os.getpgid(job.pid) != os.getpgrp():
                     job.tell(number)
             self._awake_until_s = time.monotonic() + grace_s  # a stopped process could not act on it
+            self._awake_at_most_s = time.monotonic() + LONGEST_GRACE * grace_s
+            self._leaving = number not in (signal.SIGUSR1, signal.SIGUSR2)
         elif number == signal.SIGTSTP:  # a job must not run on unguarded
             job.hold(True)
             os.kill(os.getpid(), signal.SIGSTOP)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import psutil
 
-from tidewise.fleet.harvest import cgroups
+from tidewise.fleet.harvest import cgroups, family
+
+IDLE_NICE, LEAVING_NICE = 19, 5  # the second has a third of the usual weight, and so a quarter of a busy core
 
 
 class Surroundings:
@@ -16,6 +18,9 @@ class Surroundings:
         os.setsid()
 
     def keep(self, pid: int) -> None:
+        pass
+
+    def favour(self, pids: list[int], favoured: bool) -> None:
         pass
 
     def release(self) -> None:
@@ -33,6 +38,7 @@ class Isolation(Surroundings):
             described = "idle priority" + (", in an autogroup of nice 19" if self._apart else "")
             if cgroups.place_of(os.getpid(), "cpu") != cgroups.place_of(service, "cpu"):
                 described += " (which does not reach the service's cgroup, so only pausing protects it)"
+        self._nice = IDLE_NICE
         self.description = f"{described}; idle I/O class"
 
     def enter(self) -> None:
@@ -41,16 +47,30 @@ class Isolation(Surroundings):
             (self._cgroup / "cgroup.procs").write_text(str(os.getpid()))
         if self._apart:
             os.setsid()
-            _lower_autogroup(os.getpid())
+            _set_autogroup(os.getpid(), IDLE_NICE)
         Path("/proc/self/oom_score_adj").write_text("1000")
         psutil.Process().ionice(psutil.IOPRIO_CLASS_IDLE)
-        os.nice(19)
+        os.nice(IDLE_NICE)
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
     def keep(self, pid: int) -> None:
         """A process of the job that starts a session gets a new autogroup, of full weight."""
         if self._shared is not None and _autogroup(pid) not in (self._shared, None):
-            _lower_autogroup(pid)
+            _set_autogroup(pid, self._nice)
+
+    def favour(self, pids: list[int], favoured: bool) -> None:
+        """Give a job that is leaving the time to save its work, as far as the system allows, or take that back."""
+        self._nice = LEAVING_NICE if favoured else IDLE_NICE
+        if self._cgroup:
+            cgroups.weigh(self._cgroup, favoured)
+        for pid in pids:
+            self.keep(pid)
+            for thread in (int(Path(each).name) for each in family.threads(pid)):
+                with suppress(OSError, psutil.Error):
+                    psutil.Process(thread).ionice(psutil.IOPRIO_CLASS_NONE if favoured else psutil.IOPRIO_CLASS_IDLE)
+                with suppress(OSError):  # only root may raise these
+                    os.sched_setscheduler(thread, os.SCHED_BATCH if favoured else os.SCHED_IDLE, os.sched_param(0))
+                    os.setpriority(os.PRIO_PROCESS, thread, self._nice)
 
     def release(self) -> None:
         if self._cgroup:
@@ -70,9 +90,9 @@ def _autogroup(pid: int) -> str | None:
         return None
 
 
-def _lower_autogroup(pid: int) -> None:
+def _set_autogroup(pid: int, nice: int) -> None:
     """The kernel lets ordinary users do this ten times a second, so a refusal is left to the next try."""
     file = Path(f"/proc/{pid}/autogroup")
     with suppress(OSError):
-        if not file.read_text().endswith("nice 19\n"):
-            file.write_text("19")
+        if not file.read_text().endswith(f"nice {nice}\n"):
+            file.write_text(str(nice))

@@ -6,19 +6,22 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
 import psutil
 
+from tidewise.control.yielding import LONGEST_GRACE
 from tidewise.fleet.harvest import family
 from tidewise.fleet.harvest.isolation import Surroundings
+from tidewise.fleet.harvest.notice import Notice, Starvation, send
 
 PR_SET_CHILD_SUBREAPER = 36
 PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 HELD = {*PASSED_ON, signal.SIGCHLD, signal.SIGTSTP}
 POLL_S = 0.05
+COUNTING_SHARE = 0.01  # of the time, at most, goes to counting shared pages, which takes the kernel long
 
 
 class ProcessTree:
@@ -37,7 +40,8 @@ class ProcessTree:
         os.close(news)
         self.pid = int.from_bytes(os.read(self._news, 4))
         self.processes: list[psutil.Process] = []
-        self.stopped = False
+        self.stopped = self._favoured = False
+        self._next_count_s = 0.0
         self._own_command = psutil.Process().cmdline()
         self._cores = os.sched_getaffinity(0)
 
@@ -49,12 +53,12 @@ class ProcessTree:
         for each in self.processes:
             self._isolation.keep(each.pid)
         if self.stopped:
-            _signal(self.processes, signal.SIGSTOP)
+            send(self.processes, signal.SIGSTOP)
 
     def hold(self, stopped: bool) -> None:
         if stopped != self.stopped:
             self.stopped = stopped
-            _signal(self.processes, signal.SIGSTOP if stopped else signal.SIGCONT)
+            send(self.processes, signal.SIGSTOP if stopped else signal.SIGCONT)
 
     def confine(self, cores: set[int]) -> None:
         if cores != self._cores:
@@ -64,14 +68,19 @@ class ProcessTree:
                     for thread in each.threads():
                         os.sched_setaffinity(thread.id, cores)
 
-    def memory_bytes(self) -> int:
-        total = 0
+    def holds_more_than(self, limit_bytes: float) -> bool:
+        """Of memory that is no file's cache. A page that several of its processes share counts once."""
+        pids = []
         for each in self.processes:
             with suppress(psutil.Error):
                 if each.pid != self.pid or each.cmdline() != self._own_command:  # else it is still a copy of us
-                    memory = each.memory_info()
-                    total += memory.rss - memory.shared
-        return total
+                    pids.append(each.pid)
+        most_kb = {pid: family.kilobytes(f"/proc/{pid}/status", b"RssAnon", b"RssShmem") for pid in pids}
+        if 1024 * sum(most_kb.values()) <= limit_bytes or (began_s := time.monotonic()) < self._next_count_s:
+            return False
+        held_kb = sum(family.kilobytes(f"/proc/{pid}/smaps_rollup", b"Pss_Anon", b"Pss_Shmem") for pid in pids)
+        self._next_count_s = began_s + (time.monotonic() - began_s) / COUNTING_SHARE
+        return 1024 * max(held_kb, *most_kb.values()) > limit_bytes
 
     def cpu_s(self) -> float:
         """So far, with that of the processes that have ended."""
@@ -84,11 +93,21 @@ class ProcessTree:
         return total
 
     def tell(self, number: int) -> None:
-        _signal([each for each in self.processes if each.pid == self.pid], number)
+        if number == signal.SIGTERM:
+            with suppress(BrokenPipeError):  # the keeper tells, since it must know who has been told when it clears up
+                os.write(self._lifeline, b"!")
+        else:
+            send([each for each in self.processes if each.pid == self.pid], number)
+
+    def favour(self, favoured: bool) -> None:
+        if favoured != self._favoured:
+            self._favoured = favoured
+            self.survey()
+            self._isolation.favour([each.pid for each in self.processes], favoured)
 
     def kill(self) -> None:
         self.survey()
-        _signal(self.processes, signal.SIGKILL)
+        send(self.processes, signal.SIGKILL)
 
     def status(self) -> int | None:
         """As a shell gives it, once the command and all that it left behind have ended."""
@@ -101,7 +120,7 @@ class ProcessTree:
         os.close(self._lifeline)
         with suppress(ChildProcessError):
             os.waitpid(self._keeper, 0)
-        _clear(0.0)
+        _clear(self._isolation, 0.0)
         self._isolation.release()
 
 
@@ -113,7 +132,16 @@ def _keep(command: Sequence[str], isolation: Surroundings, grace_s: float, lifel
             _become(command, isolation)
         os.setpgid(0, 0)  # a signal to harvest's whole group must leave the keeper to clear up
         os.write(news, pid.to_bytes(4))
-        while not select.select([lifeline], [], [], 0)[0]:
+        notice = None
+        while True:
+            if select.select([lifeline], [], [], 0)[0]:
+                if not os.read(lifeline, 4096):
+                    break
+                notice = Notice()
+            if notice and time.monotonic() - notice.began_s > LONGEST_GRACE * max(grace_s, 1):
+                notice = None  # the job has chosen to stay
+            if notice:
+                notice.give()
             ended, how = os.waitpid(-1, os.WNOHANG)
             if ended == pid:
                 status = _shell_status(how)
@@ -121,7 +149,7 @@ def _keep(command: Sequence[str], isolation: Surroundings, grace_s: float, lifel
             if not ended:
                 signal.sigtimedwait({signal.SIGCHLD}, POLL_S)
         os.close(news)
-        _clear(grace_s)
+        _clear(isolation, grace_s, notice)
         isolation.release()
     finally:
         os._exit(status)
@@ -142,23 +170,19 @@ def _become(command: Sequence[str], isolation: Surroundings) -> NoReturn:
         os._exit(status)
 
 
-def _clear(grace_s: float) -> None:
+def _clear(isolation: Surroundings, grace_s: float, notice: Notice | None = None) -> None:
     """End every descendant, each after the chance to save its work."""
-    deadline_s, told = time.monotonic() + grace_s, set[psutil.Process]()
-    while left := set(psutil.Process().children(recursive=True)):
-        _signal(left - told, signal.SIGTERM)
-        _signal(left, signal.SIGCONT if time.monotonic() < deadline_s else signal.SIGKILL)
-        told |= left
+    notice, starvation, spent_s = notice or Notice(), Starvation(), 0.0
+    isolation.favour(family.descendants(os.getpid()), True)
+    while left := psutil.Process().children(recursive=True):
+        notice.give()
+        waiting = spent_s < grace_s and time.monotonic() - notice.began_s < LONGEST_GRACE * grace_s
+        send(left, signal.SIGCONT if waiting else signal.SIGKILL)
         time.sleep(POLL_S)
+        spent_s += 0.0 if starvation.read(left) else POLL_S
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-
-
-def _signal(processes: Iterable[psutil.Process], number: int) -> None:
-    for each in processes:
-        with suppress(psutil.Error):  # psutil checks that the ID has not passed to another process
-            each.send_signal(number)
 
 
 def _adopt_orphans() -> None:

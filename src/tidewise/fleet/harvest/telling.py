@@ -5,9 +5,9 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
 
+from tidewise.contracts.commands import public_name
 from tidewise.control.yielding import Stance, Yielding
 from tidewise.fleet import files
 from tidewise.fleet.harvest.market import Market
@@ -22,8 +22,7 @@ class Teller:
         self, command: Sequence[str], law: Yielding, market: Market | None, note: Callable[[str], None]
     ) -> None:
         self._law, self._market = law, market
-        words = command[2:5] if command[1:2] == ["-m"] else command[1:3]
-        self._command = " ".join([Path(command[0]).name, *takewhile(_plain, words)])[:200]
+        self._command = public_name(command)
         stances = os.environ.pop(files.STANCES_VARIABLE, None)
         self._file = Path(stances, f"{os.getpid()}.json") if stances else None
         self._poster = None
@@ -66,8 +65,3 @@ class Teller:
         if self._poster:
             bulletin = Bulletin(source=f"{socket.gethostname()}:{os.getpid()}", harvest=view)
             self._poster.post(bulletin) if status is None else self._poster.send(bulletin)
-
-
-def _plain(word: str) -> bool:
-    """Such as a subcommand, and unlike a path, a flag or a secret."""
-    return word.isalpha() and word.islower() and len(word) <= 12
