@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from tidewise.contracts.commands import public_name
 from tidewise.contracts.job import Record, Request
 from tidewise.control.fleet.capacity import Kind
 from tidewise.control.fleet.lifecycle import State
@@ -39,13 +40,15 @@ class JobView(BaseModel):
     carbon_kg: Amount
 
     @classmethod
-    def of(cls, number: int, request: Request, record: Record) -> Self:
+    def of(cls, number: int, request: Request, record: Record, public: bool = False) -> Self:
+        """A `public` view is for others than the job's owner, and leaves the command's arguments out."""
+        name = (request.name or public_name(request.command)) if public else request.title
         account = record.account
         nodes = [record.attempt.node, *record.homes, *record.seats] if record.attempt else []
         timed = min(record.worked_s / request.takes_s, 0.99) if request.takes_s else None
         return cls(
             id=number,
-            name=request.title.encode(errors="replace").decode(),
+            name=name.encode(errors="replace").decode(),
             cluster=request.cluster or "",
             state=record.state,
             reason=record.reason[:500],

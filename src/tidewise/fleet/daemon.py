@@ -91,7 +91,7 @@ def _publish(store: JobStore, scheduler: Scheduler, view: FleetView, poster: Pos
     if poster:
         ranked = sorted(scheduler.tracked.values(), key=lambda each: each.record.state == "waiting")
         jobs = ((each.id, each.request, each.record) for each in islice(ranked, MAX_JOBS - SHOWN_ENDED))
-        views = [JobView.of(*each) for each in chain(jobs, store.ended_jobs(SHOWN_ENDED))]
+        views = [JobView.of(*each, public=True) for each in chain(jobs, store.ended_jobs(SHOWN_ENDED))]
         source = f"{socket.gethostname()}:{store.folder}"[-500:]
         poster.post(Bulletin(source=source, fleet=view.model_copy(update={"jobs": views})))
 
