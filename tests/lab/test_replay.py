@@ -8,6 +8,8 @@ import pytest
 
 from tidewise._errors import InputError
 from tidewise.lab.replay import replay
+from tidewise.lab.run import Run
+from tidewise.lab.run_report import outcome_grid
 from tidewise.lab.schedule import from_steps, from_trace
 from tidewise.lab.servers import free_port
 from tidewise.tables.trace import Trace
@@ -90,3 +92,11 @@ def test_a_trace_is_cut_scaled_and_sped_up():
     ]
     with pytest.raises(InputError, match="no request to send"):
         from_trace(counts, start_s=1e6)
+
+
+@pytest.mark.parametrize("status", [0, 500])
+def test_percentiles_count_requests_that_failed_as_the_timeout(status):
+    statuses = np.array([200] * 90 + [status] * 2 + [503] * 8, np.int16)
+    run = Run(np.arange(100.0), np.where(statuses, 10.0, np.nan), statuses, np.zeros(100))
+    assert (run.summary(100, 5000)["p50_ms"], run.summary(100, 5000)["p99_ms"]) == (10, 5000)
+    assert outcome_grid(run, 100, 5000).rows[0][-2:] == ("10.0 ms", "> 5 s")

@@ -64,7 +64,7 @@ def replay(
         run = send(lambda index: urls[index % len(urls)], planned_s, timeout, on_progress=advance)
     if not run.status.any():
         raise ConnectionError(f"{url} answered no request; is the service up?")
-    summary = run.summary(target_ms)
+    summary = run.summary(target_ms, 1000 * timeout)
     if (slip_ms := summary["slip_p99_ms"] or 0) > SLIP * target_ms:
         notes.print(f"The client fell {slip_ms:.0f} ms behind its schedule (p99), which counts as latency.")
     if report:
@@ -73,4 +73,4 @@ def replay(
     if as_json:
         print(json.dumps(summary))
     else:
-        show(outcome_grid(run, target_ms))
+        show(outcome_grid(run, target_ms, 1000 * timeout))

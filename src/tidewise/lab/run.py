@@ -32,10 +32,14 @@ class Run:
     def on_time(self, target_ms: float) -> NDArray[np.bool_]:
         return self.served & (self.latency_ms <= target_ms)
 
-    def summary(self, target_ms: float) -> dict[str, float | None]:
-        """Shares are of all requests; percentiles are of those served."""
+    def waited_ms(self, timeout_ms: float) -> Floats:
+        """NaN for a request that was turned away. One that failed never got its answer, and counts as the timeout."""
+        return np.where(self.shed, np.nan, np.where(self.served, self.latency_ms, timeout_ms))
+
+    def summary(self, target_ms: float, timeout_ms: float | None = None) -> dict[str, float | None]:
+        """Shares are of all requests. Percentiles are of `waited_ms`, or where there is no timeout of those served."""
         served, on_time = self.served, self.on_time(target_ms)
-        latency_ms = self.latency_ms[served]
+        latency_ms = self.latency_ms[served] if timeout_ms is None else self.waited_ms(timeout_ms)[~self.shed]
         return {
             "requests": len(served),
             "on_time": float(on_time.mean()),
@@ -43,7 +47,7 @@ class Run:
             "shed": float(self.shed.mean()),
             "failed": float((~served & ~self.shed).mean()),
             "p50_ms": float(np.median(latency_ms)) if len(latency_ms) else None,
-            "p99_ms": float(np.quantile(latency_ms, 0.99)) if len(latency_ms) else None,
+            "p99_ms": float(np.quantile(latency_ms, 0.99, method="inverted_cdf")) if len(latency_ms) else None,
             "slip_p99_ms": float(np.quantile(self.slip_ms, 0.99)),
         }
 
@@ -62,6 +66,4 @@ class Run:
         return [(time_s, (total or 0) / self.bin_s) for time_s, total in self.over_time(values, np.sum)]
 
     def p99_over_time(self, timeout_ms: float) -> Points:
-        """Of the requests that were not turned away; one with no reply counts as the timeout."""
-        latency_ms = np.where(self.shed, np.nan, np.where(self.status == 0, timeout_ms, self.latency_ms))
-        return self.over_time(latency_ms, lambda part: np.quantile(part, 0.99))
+        return self.over_time(self.waited_ms(timeout_ms), lambda part: np.quantile(part, 0.99))

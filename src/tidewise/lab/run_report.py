@@ -10,10 +10,13 @@ from tidewise.lab.report import Grid, Section, chart, log_chart, write_report
 from tidewise.lab.run import Run
 
 
-def outcome_grid(run: Run, target_ms: float) -> Grid:
-    summary = run.summary(target_ms)
+def outcome_grid(run: Run, target_ms: float, timeout_ms: float) -> Grid:
+    summary = run.summary(target_ms, timeout_ms)
     shares = [f"{summary[name]:.2%}" for name in ("on_time", "late", "shed", "failed")]
-    times = ["-" if summary[name] is None else f"{summary[name]:,.1f} ms" for name in ("p50_ms", "p99_ms")]
+    times = [
+        "-" if ms is None else f"> {timeout_ms / 1000:g} s" if ms >= timeout_ms else f"{ms:,.1f} ms"
+        for ms in (summary["p50_ms"], summary["p99_ms"])
+    ]
     header = "Requests", "On time", "Late", "Shed", "Failed", "p50", "p99"
     return Grid(header, [(f"{summary['requests']:,}", *shares, *times)])
 
@@ -24,7 +27,7 @@ def latency_section(runs: Mapping[str, Run], target_ms: float, timeout_ms: float
     lines["Target"] = [(times_s[0], target_ms), (times_s[-1], target_ms)]
     return Section(
         "Latency",
-        f"The 99th percentile, from each request's planned time. One with no reply counts as {timeout_ms:,.0f} ms.",
+        f"The 99th percentile, from each request's planned time. One that failed counts as {timeout_ms:,.0f} ms.",
         log_chart(lines, "Seconds", "ms", dashed="Target"),
     )
 
@@ -36,7 +39,7 @@ def write_run_report(path: Path, url: str, run: Run, target_ms: float, timeout_m
         "On time": run.per_second(run.on_time(target_ms)),
     }
     sections = [
-        Section("Outcome", grid=outcome_grid(run, target_ms)),
+        Section("Outcome", grid=outcome_grid(run, target_ms, timeout_ms)),
         Section("Traffic", chart=chart(traffic, "Seconds", "Requests a second")),
         latency_section({"p99": run}, target_ms, timeout_ms),
     ]
