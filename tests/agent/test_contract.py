@@ -179,3 +179,26 @@ def test_grpc_calls_that_expire_in_a_thread_or_waiting_for_one_are_counted(new_a
         threading.Event().wait(0.3)  # until the server has seen the deadlines pass too
         release.set()
         eventually(lambda: outcomes(agent) == {"failed": 5}, 10)
+
+
+@over(HTTP)
+def test_a_reply_that_its_caller_made_worse_is_kept_from_caches(new_agent, host):
+    agent = new_agent(target_ms=60_000)
+    with host(agent, Shop(agent)) as get:
+        asked = [{}, {"baggage": "tidewise.left_ms=30000"}, {"baggage": "tidewise.left_ms=1"}]
+        replies = [get(headers) for headers in (*asked, {"x-envoy-expected-rq-timeout-ms": "1"})]
+    seen = [(reply.text, reply.headers.get("cache-control")) for reply in replies]
+    assert seen == [("3", None)] * 2 + [("1", "private, no-store")] * 2
+
+
+@over(HTTP)
+def test_so_is_that_of_a_gateway_which_passed_the_hurry_on(new_agent, host):
+    agent = new_agent(target_ms=60_000)
+
+    def relay():
+        with agent.call("rank"):
+            return "relayed"
+
+    with host(agent, relay) as get:
+        replies = get(), get({"baggage": "tidewise.left_ms=1"})
+    assert [reply.headers.get("cache-control") for reply in replies] == [None, "private, no-store"]

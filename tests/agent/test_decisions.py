@@ -89,3 +89,32 @@ def test_shadow_mode_from_a_policy_explores_nothing(new_agent, tmp_path):
         ("2", "3", 1)
     }
     assert [metric(f"{kind}_total", agent, knob="depth", tier="3") for kind in ("choices", "shadow_choices")] == [0, 50]
+
+
+def test_rotation_counts_the_decisions_that_it_drops(new_agent, tmp_path, monkeypatch):
+    monkeypatch.setattr(decisions, "ROTATE_BYTES", 2000)
+    agent = new_agent(log=tmp_path / "log.jsonl")
+    knob = agent.knob("depth", [1])
+    for _ in range(10):
+        for _ in range(2):
+            with knob.choose():
+                pass
+        agent._log._drain()
+    kept = sum(len(read(each)) for each in tmp_path.glob("log*.jsonl"))
+    assert 0 < kept == 20 - metric("faults_total", agent, kind="log_rotated_out") < 20
+
+
+@pytest.mark.parametrize("name", ["price", "Tier", "weight", "value", "id", "cost"])
+def test_a_feature_with_a_fields_name_is_kept_and_fitted(new_agent, tidewise, tmp_path, name):
+    agent = new_agent(log=tmp_path / "log.jsonl", explore=1.0)
+    knob, outcomes = agent.knob("depth", [1, 2], costs=[1, 2]), ["id,value"]
+    for number in range(120):
+        with knob.choose(group={name: ("cheap", "dear")[number % 2]}, id=number) as tier:
+            outcomes.append(f"{number},{tier * (1, 100)[number % 2]}")
+    agent._log.flush()
+    (tmp_path / "outcomes.csv").write_text("\n".join(outcomes))
+    flags = "--outcomes", tmp_path / "outcomes.csv", "--by", name, "--out", tmp_path / "curves.json"
+    status, _, error = tidewise("curves", tmp_path / "log.jsonl", *flags)
+    assert status == 0, error
+    fitted = new_agent().knob("depth", [1, 2], curves=tmp_path / "curves.json")._state.values
+    assert [fitted.curve({name: each})[0] for each in ("cheap", "dear")] == pytest.approx([2, 200], abs=10)

@@ -42,7 +42,7 @@ class Call:
             if choice and choice.request is request and choice in choice.knob.meter.open:
                 self._choice = choice
             if request:
-                baggage = (*self._baggage, *request.told.baggage)
+                baggage, request.called = (*self._baggage, *request.told.baggage), True
                 untrusted = not request.trusted and request.deadline_ms < CUT_SHORT * request.scenario.deadline_ms
                 self.headers = wire.write(
                     self._grant(request), request.value, request.scenario.name, baggage, untrusted

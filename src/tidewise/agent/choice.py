@@ -196,6 +196,7 @@ class Choice(Block, Generic[Tier]):
         request.offered += self.worth
         request.served += self.worth * self.gains[self.tier]
         request.tiers[knob] = self.tier
+        request.lowered |= self.reason != "best" and self.reason != "policy"
 
     def _track(self) -> None:
         module, meter, request = self.module, self.knob.meter, self.request

@@ -19,6 +19,7 @@ from tidewise.agent.measure.stopwatch import TaskTime
 from tidewise.agent.module import Module
 from tidewise.agent.reporting import tracing
 from tidewise.contracts.headers import NOTHING, Incoming
+from tidewise.control.deadline import MARGIN
 from tidewise.control.decision import ShedReason, admit
 from tidewise.control.knob_meter import Block
 from tidewise.control.plan import MAX_SPANS, Remainder, Span, Stage
@@ -42,6 +43,7 @@ class Request:
     shed: ShedReason | None = None
     unwinding = False  # it has been shed, and no guard has replied for it yet
     chosen = answered = False
+    lowered = called = False  # a block got less than its best tier; its deadline went on to another service
     trusted = False  # its deadline comes from a trusted caller, and from none before that
     value: float | None = None
     price = 0.0  # fixed at the first choice, for all of its knobs
@@ -124,6 +126,16 @@ class Request:
 
     def left_ms(self, now_ms: float) -> float:
         return self.deadline_ms - self.queued_ms - (now_ms - self.started_ms)
+
+    @property
+    def unfit_to_share(self) -> bool:
+        """Its caller's headers may have made its reply worse than another caller's, so no cache may keep it."""
+        if self.told is NOTHING:
+            return False
+        hurried = self.scenario.deadline_ms - self.deadline_ms > MARGIN * self.module.pace_ms
+        if hurried and self.called and not self.trusted:  # a trusted caller makes up its own mind
+            return True
+        return self.lowered and (hurried or (self.module.trusting and self.told.value is not None))
 
     def note_span(self, began_ms: float, now_ms: float, own_ms: float, stage: Stage, remainder: Remainder) -> None:
         """A block or a call has ended. Of its time, `own_ms` was no wait for this process's CPU."""

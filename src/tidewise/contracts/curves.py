@@ -11,6 +11,10 @@ from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from tidewise.contracts.stored import read_json
 
+LOG_COLUMNS = {
+    *("version", "time", "id", "knob", "tier", "probability", "weight", "chosen", "worth", "price", "cost"),
+    *("tier_values", "tier_costs", "value", "revenue", "outcome", "request", "request_id", "request id"),
+}
 MAX_GROUPS = 1_000_000
 MAX_BYTES = 512 * 2**20
 
@@ -69,6 +73,11 @@ def _part(feature: Feature, value: object) -> str:
 def tier_key(name: str) -> str:
     """Tiers are few and typed by people, so their letter case does not tell them apart. Groups may be IDs."""
     return unicodedata.normalize("NFKC", name).casefold()
+
+
+def feature_column(name: str) -> str:
+    """Where a group's feature stands in the decision log, if the log or its readers have a use for that name."""
+    return f"group.{name}" if name.strip().casefold() in LOG_COLUMNS else name
 
 
 def label(value: object) -> str:

@@ -45,6 +45,16 @@ class Incoming(NamedTuple):
 
 
 NOTHING = Incoming()
+UNCACHEABLE = "private, no-store"
+
+
+def steers_caches(name: str) -> bool:
+    """Some caches obey one of these ahead of Cache-Control."""
+    return name.lower().endswith(("cache-control", "surrogate-control", "x-accel-expires"))
+
+
+def uncacheable(lines: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    return [*(line for line in lines if not steers_caches(line[0])), ("cache-control", UNCACHEABLE)]
 
 
 def select(pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:

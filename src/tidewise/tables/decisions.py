@@ -9,7 +9,7 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.allocate.curves import Evidence
 from tidewise.allocate.problem import Floats, Ints
-from tidewise.contracts.curves import MAX_GROUPS, Feature, label
+from tidewise.contracts.curves import MAX_GROUPS, Feature, feature_column, label
 from tidewise.tables.cells import numbers
 from tidewise.tables.layout import MAX_ROWS
 from tidewise.tables.plan_log import ordered_tiers, refuse_repeats
@@ -32,8 +32,14 @@ class Decisions:
 def read_decisions(path: Path, outcomes: Path | None, by: Sequence[str], knob: str | None) -> Decisions:
     """`by` holds column names; NAME:BINS cuts a number into that many quantiles."""
     bins = dict(map(_feature, by))
-    optional = {**dict.fromkeys(("probability", "weight", "knob", "group", "version"), ()), **VALUE}
-    required = ["tier", "cost", *bins, *(["probability"] if outcomes else [])]
+    optional: dict[str, tuple[str, ...]] = {
+        **dict.fromkeys(("probability", "weight", "knob", "group", "version"), ()),
+        **VALUE,
+    }
+    plain = [name for name in bins if feature_column(name) == name]
+    optional |= {column: () for name in bins.keys() - plain for column in (feature_column(name), name)} | VALUE
+    required = ["tier", "cost", *plain, *(["probability"] if outcomes else [])]
+    optional = {name: others for name, others in optional.items() if name not in (*required, *IDENTITY)}
     with open_table(path, {**IDENTITY, **dict.fromkeys(required, ())}, optional) as table:
         _keep_knob(table, knob)
         if "version" in table and "chosen" in table.layout.names:
@@ -82,12 +88,15 @@ def _keep_knob(table: Table, knob: str | None) -> None:
 def _groups(table: Table, bins: dict[str, int]) -> tuple[tuple[Feature, ...], Coded]:
     features, groups = [], Coded(np.zeros(table.rows, np.intp), [""])
     for place, (name, count) in enumerate(bins.items()):
+        column = feature_column(name) if feature_column(name) in table else name
+        if column not in table or (column == name != feature_column(name) and "chosen" in table.layout.names):
+            raise InputError(f"--by is {name!r}, and {table.path} has no such feature of a group")
         if count:
-            values = numbers(table, name)
+            values = numbers(table, column)
             edges = np.unique(np.quantile(values, np.arange(1, count) / count))
             part = Coded(np.searchsorted(edges, values, side="right"), [str(each) for each in range(len(edges) + 1)])
         else:
-            part = table.coded(name, allow_empty=True)
+            part = table.coded(column, allow_empty=True)
         features.append(Feature(name=name, edges=tuple(edges) if count else None))
         found, codes = np.unique(groups.codes * len(part.labels) + part.codes, return_inverse=True)
         if len(found) > MAX_GROUPS:

@@ -46,6 +46,13 @@ class AsgiMiddleware:
             scope[KEY] = request, self._options
 
             async def reply(message: Message) -> None:
+                if not request.answered and request.unfit_to_share:
+                    lines = [
+                        line
+                        for line in message.get("headers", ())
+                        if not headers.steers_caches(line[0].decode("latin-1"))
+                    ]
+                    message = {**message, "headers": [*lines, (b"cache-control", headers.UNCACHEABLE.encode())]}
                 if offer := request.answer(message.get("status", 200) >= 500):
                     message = {**message, "headers": [*message.get("headers", ()), (_OFFER, offer.encode())]}
                 await send(message)

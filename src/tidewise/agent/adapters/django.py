@@ -10,7 +10,7 @@ from typing import Any
 
 from asgiref.sync import iscoroutinefunction
 from django.core.handlers.base import BaseHandler
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.decorators import sync_and_async_middleware
 
 from tidewise.agent.adapters import wsgi
@@ -18,7 +18,7 @@ from tidewise.agent.adapters.loop import EventLoops
 from tidewise.agent.adapters.options import KEY, ServerOptions
 from tidewise.agent.module import Module
 from tidewise.agent.request import Request, current
-from tidewise.contracts.headers import OFFER
+from tidewise.contracts.headers import OFFER, UNCACHEABLE, steers_caches
 
 View = Callable[..., Any]
 OWN = "tidewise.django"  # marks a request that came through the middleware, and not through `asgi` or `wsgi`
@@ -34,6 +34,7 @@ def middleware(module: Module, options: ServerOptions) -> Callable[[View], View]
     def answered(request: Request, response: HttpResponse) -> HttpResponse:
         if offer := request.answer(response.status_code >= 500):
             response[OFFER] = offer
+        _kept_from_caches(request, response)
         return response
 
     @sync_and_async_middleware
@@ -82,7 +83,8 @@ def _guarded(view: View, innermost: bool = True) -> View:
     def call(http: HttpRequest, /, *arguments: Any, **named: Any) -> Any:
         if (found := _context(http).get(KEY)) is None:
             return view(http, *arguments, **named)
-        return found[0].guard(partial(view, http, *arguments, **named), partial(_shed_reply, http), refuses(*found))
+        reply = found[0].guard(partial(view, http, *arguments, **named), partial(_shed_reply, http), refuses(*found))
+        return _kept_from_caches(found[0], reply)
 
     async def call_async(http: HttpRequest, /, *arguments: Any, **named: Any) -> Any:
         async def shed_reply() -> Any:
@@ -90,9 +92,19 @@ def _guarded(view: View, innermost: bool = True) -> View:
 
         if (found := _context(http).get(KEY)) is None:
             return await view(http, *arguments, **named)
-        return await found[0].guard_async(partial(view, http, *arguments, **named), shed_reply, refuses(*found))
+        reply = await found[0].guard_async(partial(view, http, *arguments, **named), shed_reply, refuses(*found))
+        return _kept_from_caches(found[0], reply)
 
     return wraps(view)(call_async if iscoroutinefunction(view) else call)
+
+
+def _kept_from_caches(request: Request, response: Any) -> Any:
+    """Also as it leaves the view, ahead of Django's own cache middleware."""
+    if request.unfit_to_share and isinstance(response, HttpResponseBase):
+        for name in list(filter(steers_caches, response.headers)):
+            del response[name]
+        response["Cache-Control"] = UNCACHEABLE
+    return response
 
 
 def _shed_reply(http: HttpRequest) -> Any:

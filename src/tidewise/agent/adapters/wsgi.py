@@ -44,6 +44,7 @@ class WsgiMiddleware:
             def reply(status: str, lines: list[tuple[str, str]], *more: Any, **named: Any) -> Any:
                 if request.unwinding:  # this is the application's answer to the unwinding
                     return lambda _: None
+                lines = headers.uncacheable(lines) if request.unfit_to_share else lines
                 offer = request.answer(status.startswith("5"))
                 return start_response(status, [*lines, (headers.OFFER, offer)] if offer else lines, *more, **named)
 

@@ -3,17 +3,20 @@
 import json
 import logging
 import math
+import os
 import random
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any, Protocol
 
 from tidewise._errors import InputError
 from tidewise.agent.knob_state import KnobState
-from tidewise.contracts.curves import label
+from tidewise.contracts.curves import feature_column, label
 from tidewise.control.knob_meter import Block
 
 VERSION = 1
@@ -69,7 +72,7 @@ class DecisionLog:
         block.tier = served = self._random.choice(tiers) if self._random.random() < share else tier
         features = block.group if isinstance(block.group, Mapping) else {"group": block.group}
         return {
-            **{str(name): _cell(feature) for name, feature in features.items()},
+            **{feature_column(str(name)): _cell(feature) for name, feature in features.items()},
             "version": VERSION,
             "time": round(time.time(), 3),
             "id": _cell(request_id),
@@ -121,8 +124,28 @@ class DecisionLog:
             if written < len(batch):  # the disk is full; half a line would spoil the file for its readers
                 file.truncate(size - written)
                 raise OSError("no space left")
-        if size >= ROTATE_BYTES and self._path.stat().st_size >= ROTATE_BYTES:
-            self._path.replace(self._path.with_suffix(f".1{self._path.suffix}"))
+        if size >= ROTATE_BYTES:
+            with suppress(OSError):  # another worker is at it, or the next batch tries again
+                self._rotate()
+
+    def _rotate(self) -> None:
+        """One worker does it, or a second would put the new, short file in the place of the full one."""
+        earlier, dropped = self._path.with_suffix(f".1{self._path.suffix}"), 0
+        with self._path.open("ab") as full:
+            if os.name == "posix":
+                import fcntl
+
+                fcntl.flock(full, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.path.samestat(stat := self._path.stat(), os.fstat(full.fileno())) or stat.st_size < ROTATE_BYTES:
+                return
+            with suppress(FileNotFoundError), earlier.open("rb") as file:
+                dropped = sum(piece.count(b"\n") for piece in iter(partial(file.read, 2**18), b""))
+            if os.name != "posix":  # where an open file cannot be renamed
+                full.close()
+            self._path.replace(earlier)
+        if dropped:
+            self._faults["log_rotated_out"] += dropped
+            logging.getLogger("tidewise").warning("Dropped the %s oldest decisions, to rotate %s", dropped, self._path)
 
 
 def _cell(value: object) -> str | None:

@@ -31,7 +31,16 @@ METRICS = {
     "cpu_seconds": ("counter", (), "CPU time of the process"),
     "request_seconds": ("histogram", (), "From arrival to the start of the reply, for admitted requests"),
 }
-FAULTS = ("bad_header", "bad_value", "controller", "unknown_group", "unknown_scenario", "internal", "log_dropped")
+FAULTS = (
+    "bad_header",
+    "bad_value",
+    "controller",
+    "unknown_group",
+    "unknown_scenario",
+    "internal",
+    "log_dropped",
+    "log_rotated_out",
+)
 
 Key = tuple[str, ...]
 """A metric's name, the module's, and its other labels' values. A histogram's last is a bound, "count" or "sum"."""
