@@ -1,19 +1,12 @@
-"""The demo's surge, for longer, against every fixed setting that is near the best."""
+"""The demo's surge, for longer."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
-from tidewise.contracts.bundle import Manifest, Tiers
 from tidewise.demo import comparison, journey, surge
+from tidewise.demo.rivals import ride_rivals
 from tidewise.lab.schedule import from_steps
-
-NEAR_THE_BEST = [
-    Tiers(400, 100, "small"),
-    Tiers(800, 200, "small"),
-    Tiers(1600, 400, "small"),
-    Tiers(800, 50, "large"),
-    Tiers(1600, 100, "large"),
-]
 
 
 def main():
@@ -25,11 +18,13 @@ def main():
     steps = surge.calibrate(options.bundle, baskets, options.stretch)
     planned_s = from_steps(steps)
     print(f"{len(planned_s):,} baskets at (rate, seconds) {steps}")
-    rivals = sorted({*surge.rivals(Manifest.load(options.bundle)), *NEAR_THE_BEST})
-    outcomes = [surge.ride(options.bundle, tiers, baskets, planned_s) for tiers in (None, *rivals)]
+    ride = partial(surge.ride, options.bundle, baskets=baskets, planned_s=planned_s)
+    ours = ride(None)
+    fixed, untried = ride_rivals(options.bundle, baskets, steps, ride)
+    outcomes = [ours, *fixed]
     for row in comparison.closing_table(steps, outcomes).rows:
         print("{:24}{:>8} on time  p99 {:>7}{:>10}{:>8}  CPU {:>4}, needs {} cores".format(*row))
-    print(comparison.verdict(outcomes))
+    print(comparison.verdict(outcomes, untried))
 
 
 if __name__ == "__main__":

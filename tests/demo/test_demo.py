@@ -1,12 +1,14 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import duckdb
 import numpy as np
+import pytest
 
 from tidewise.contracts.bundle import Manifest
-from tidewise.demo import journey, live, surge
+from tidewise.demo import journey, live, rivals, surge
 from tidewise.serve.pipeline import Pipeline
 
 
@@ -26,6 +28,21 @@ def test_revenue_is_what_the_basket_spent_on_what_was_shown_on_time():
     assert surge.Outcome("", run, None, np.array([3, 3, np.nan]), *np.zeros((5, 3))).revenue.tolist() == [3, 0, 0]
 
 
+def test_every_settings_bound_is_what_its_slates_earn(shop, bundle):
+    pipeline, baskets = Pipeline(bundle), journey.later_baskets(shop)[:30]
+    every = list(rivals.settings(pipeline.manifest.model_copy(update={"depth": (5, 100), "fine": (2, 5, 50)})))
+    earned = {tiers: sum(each.revenue(pipeline.rank(each.household, tiers)) for each in baskets) for tiers in every}
+    assert rivals.revenue_if_on_time(pipeline, every, baskets, lambda _: None) == pytest.approx(earned)
+    assert len(set(earned.values())) > 1
+
+
+def test_rivals_are_run_until_none_could_earn_more():
+    bounds, live = {"late": 110, "best": 105, "close": 104, "weak": 99}, {"late": 70, "best": 103, "close": 100}
+    outcomes = {"lowest": SimpleNamespace(revenue=np.array([90]))}
+    assert rivals.search(bounds, outcomes, lambda name: SimpleNamespace(revenue=np.array([live[name]]))) == 99
+    assert list(outcomes) == ["lowest", "late", "best", "close"]
+
+
 def test_the_demo_from_end_to_end(tidewise, shop, bundle, tmp_path, monkeypatch, in_chromium):
     monkeypatch.setattr(journey, "data_folder", lambda: shop)
     for name, value in {"CALM_S": 0.3, "SURGE_S": 0.5, "CALIBRATION_REQUESTS": 10, "CALM_LOAD": 0.2}.items():
@@ -34,7 +51,7 @@ def test_the_demo_from_end_to_end(tidewise, shop, bundle, tmp_path, monkeypatch,
         monkeypatch.setattr(live, name, 1.0)
     monkeypatch.setattr(live, "PATIENCE_S", 900.0)  # other tests may leave no CPU idle for long
     monkeypatch.setattr(surge, "TIMEOUT_S", 30.0)
-    monkeypatch.setattr(surge, "rivals", lambda manifest: [manifest.lowest, manifest.top])
+    monkeypatch.setattr(rivals, "MOST_REPLAYS", 0)
     shutil.copytree(bundle, tmp_path / "bundle")
     status, out, notes = tidewise("demo", "--out", tmp_path, "--waves", 2)
     assert status == 0 and out.count("Fixed ") == 2 and "than the best fixed tiers" in out
@@ -59,7 +76,7 @@ def own_log(shop, path, rows="true"):
 def test_a_users_own_log_takes_the_place_of_the_data(tidewise, shop, tmp_path, monkeypatch):
     for name, value in {"CALM_S": 0.3, "SURGE_S": 0.3, "CALIBRATION_REQUESTS": 10, "CALM_LOAD": 0.1}.items():
         monkeypatch.setattr(surge, name, value)
-    monkeypatch.setattr(surge, "rivals", lambda manifest: [manifest.lowest])
+    monkeypatch.setattr(rivals, "MOST_REPLAYS", 0)
     status, out, _ = tidewise("demo", "--waves", 0, "--out", tmp_path, "--data", own_log(shop, tmp_path / "mine.csv"))
     (folder,) = tmp_path.glob("mine-*")
     assert status == 0 and "than the best fixed tiers" in out

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +15,7 @@ from typer import Option, launch
 from tidewise.cli.terminal import needing, notes, progress, say, show
 
 if TYPE_CHECKING:
+    from tidewise.contracts.bundle import Tiers
     from tidewise.lab.run import Run
 
 REDRAW_S = 0.2
@@ -30,10 +32,10 @@ def demo(
 ) -> None:
     """Train a recommender on real purchases, and watch it ride a 10x surge while its successor trains beside it."""
     with needing("demo"):
-        from tidewise.contracts.bundle import Manifest
         from tidewise.contracts.model import REPORT
         from tidewise.contracts.output import Output
         from tidewise.demo import comparison, journey, live, story, surge
+        from tidewise.demo.rivals import ride_rivals
         from tidewise.lab.schedule import from_steps
 
         if log:
@@ -56,19 +58,22 @@ def demo(
             train_bundle(*journey.earlier_weeks(data), bundle, status)
 
         status("Measuring this machine", 0)
-        rivals = surge.rivals(Manifest.load(bundle))
         baskets = journey.later_baskets(data)
         steps = surge.calibrate(bundle, baskets)
         planned_s = from_steps(steps)
         notes.print(f"Calm is {steps[0][0]:g} requests a second, and the surge {steps[1][0]:g}")
-        outcomes = []
-        for tiers in (None, *rivals):
+
+        def ride(tiers: "Tiers | None") -> surge.Outcome:
             advance = status.following(f"Replaying against {surge.name_of(tiers)}")
-            outcomes.append(surge.ride(bundle, tiers, baskets, planned_s, advance))
+            return surge.ride(bundle, tiers, baskets, planned_s, advance)
+
+        ours = ride(None)
+        fixed, untried = ride_rivals(bundle, baskets, steps, ride, partial(status, "Finding the best fixed settings"))
+        outcomes = [ours, *fixed]
     source = log.name if log else journey.CREDIT
-    report = Output(out).write(REPORT, lambda draft: story.write_story(draft, steps, outcomes, None, source))
+    report = Output(out).write(REPORT, lambda draft: story.write_story(draft, steps, outcomes, untried, None, source))
     show(comparison.closing_table(steps, outcomes))
-    say(comparison.verdict(outcomes))
+    say(comparison.verdict(outcomes, untried))
     say(f"Report: {report}")
 
     if waves == 0:
@@ -82,7 +87,7 @@ def demo(
             _open_in_browser(stage.panel_url)
         status = Status(bar)
         whole = stage.story(data, baskets, steps, status.following("Serving live, and training on the idle CPU"))
-        Output(out).write(REPORT, lambda draft: story.write_story(draft, steps, outcomes, whole, source))
+        Output(out).write(REPORT, lambda draft: story.write_story(draft, steps, outcomes, untried, whole, source))
         for sentence in story.told(whole):
             say(sentence)
         notes.print("The report now has this run too")

@@ -32,18 +32,21 @@ def closing_table(steps: Sequence[Step], outcomes: Sequence[Outcome]) -> Grid:
     return Grid(("Deployment", "On time", "p99", "Revenue", "Share", "CPU use", "Cores needed"), rows)
 
 
-def verdict(outcomes: Sequence[Outcome]) -> str:
+def verdict(outcomes: Sequence[Outcome], untried: float) -> str:
+    """`untried` is the most that a fixed setting which was not run could have earned."""
     ours, best = outcomes[0], max(outcomes[1:], key=lambda outcome: outcome.revenue.sum())
     gains, base = ours.revenue - best.revenue, best.revenue.sum() or 1.0
     margin = 1.96 * gains.std() * len(gains) ** 0.5 / base
+    beyond = untried / (ours.revenue.sum() or 1.0)
+    doubt = f" One that was not run might have earned up to {beyond:.1%} of Tidewise's." * bool(untried > base)
     return (
         f"Tidewise answered {ours.on_time:.1%} on time and earned {abs(gains.sum()) / base:.1%} "
         f"{'more' if gains.sum() >= 0 else 'less'} than the best fixed tiers, {best.name.removeprefix('Fixed ')} "
-        f"(give or take {margin:.1%}, at 95% over these baskets)."
+        f"(give or take {margin:.1%}, at 95% over these baskets).{doubt}"
     )
 
 
-def sections(steps: Sequence[Step], outcomes: Sequence[Outcome]) -> list[Section]:
+def sections(steps: Sequence[Step], outcomes: Sequence[Outcome], untried: float) -> list[Section]:
     run = outcomes[0].run
     on_time = {each.name: each.run.per_second(each.run.on_time(TARGET_MS)) for each in outcomes}
     arrivals = run.per_second(np.ones(len(run.status)))
@@ -55,7 +58,8 @@ def sections(steps: Sequence[Step], outcomes: Sequence[Outcome]) -> list[Section
     return [
         Section(
             "Beside fixed deployments",
-            f"The same {len(run.status):,} baskets, against one process at a time. {verdict(outcomes)} Fixed tiers are "
+            f"The same {len(run.status):,} baskets, against one process at a time. {verdict(outcomes, untried)} "
+            "The fixed settings are the lowest, the top, and those that would earn most on these baskets. They are "
             "named by items retrieved, items ranked finely, and model. CPU use is of one core, over the run. "
             "Cores needed are those that the surge would keep busy.",
             grid=closing_table(steps, outcomes),

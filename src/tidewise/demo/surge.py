@@ -128,12 +128,6 @@ def measure(
     return Outcome(name, run, usage, *columns)
 
 
-def rivals(manifest: Manifest) -> list[Tiers]:
-    """The lowest tiers, the top ones, and for each model about the most that can outlast the surge."""
-    depth, fine, (small, *_, large) = manifest.depth, manifest.fine, manifest.model
-    return [manifest.lowest, Tiers(depth[-1], fine[3], small), Tiers(depth[-2], fine[2], large), manifest.top]
-
-
 def latest(run: Run, sent: int) -> str:
     """The last half second of requests whose deadlines have passed."""
     end_s = run.planned_s[sent] - TARGET_MS / 1000

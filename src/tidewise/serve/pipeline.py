@@ -9,7 +9,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.bundle import ARRAYS, COARSE, Manifest, Tiers, model_file
 from tidewise.contracts.duplicates import ItemGroups
 from tidewise.features.funnel import Candidates, Funnel, OnnxRanker, best_first
-from tidewise.features.history import History
+from tidewise.features.history import History, Matrix
 
 
 class Pipeline:
@@ -58,7 +58,13 @@ class Pipeline:
         return candidates.take(best_first(self.models[COARSE](self.funnel.history.coarse(*candidates))))
 
     def slate(self, user: int, candidates: Candidates, model: str) -> list[int]:
-        scores = self.models[model](self.funnel.history.fine(user, *candidates))
+        return self.best(candidates, self.scores(user, candidates, model))
+
+    def scores(self, user: int, candidates: Candidates, model: str) -> Matrix:
+        return self.models[model](self.funnel.history.fine(user, *candidates))
+
+    def best(self, candidates: Candidates, scores: Matrix) -> list[int]:
+        """`scores` may be of the first candidates only."""
         shown, order = self.manifest.shown, best_first(scores)
         item_ids: list[int] = self._item_ids[candidates.items[order if self._duplicates else order[:shown]]].tolist()
         return self._duplicates.distinct(item_ids, shown) if self._duplicates else item_ids
