@@ -12,7 +12,7 @@ from fastapi import Depends, FastAPI
 from fastapi.testclient import TestClient
 
 from tests.agent.hosts import django_app
-from tests.agent.probes import start_shedding
+from tests.agent.probes import eventually, start_shedding
 from tests.agent.test_contract import Shop
 from tidewise.lab.servers import fetch, free_port, running
 
@@ -109,7 +109,7 @@ def test_a_shed_closes_fastapis_dependencies_at_once(new_agent, in_thread):
     try:
         with TestClient(app) as client:
             assert [client.get("/").status_code for _ in range(3)] == [503] * 3
-            assert sorted(closed) == ["async"] * 3 + ["sync"] * 3
+            eventually(lambda: sorted(closed) == ["async"] * 3 + ["sync"] * 3, 10)  # by a task, after the reply
     finally:
         gc.enable()
 
