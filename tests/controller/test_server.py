@@ -96,8 +96,9 @@ def test_rotating_a_first_token_keeps_the_services_that_read_its_file(start, tmp
         monkeypatch.setenv("TIDEWISE_TOKEN_FILE", str(folder / file))
         agent = Agent(name, 100, controller=controller.url)
         controller.api.headers["authorization"] = f"Bearer {(folder / 'token').read_text().strip()}"
+        (folder / file).chmod(0o640)
         secret = controller.api.post(f"tokens/{name}/rotate", json={"grace_s": 0}).json()["token"]
-        assert (folder / file).read_text() == secret + "\n" and stat.S_IMODE((folder / file).stat().st_mode) == 0o600
+        assert (folder / file).read_text() == secret + "\n" and stat.S_IMODE((folder / file).stat().st_mode) == 0o640
         controller.api.headers["authorization"] = f"Bearer {(folder / 'token').read_text().strip()}"
         controller.api.put(f"policies/{name}", json={"target_ms": target_ms})
         until(lambda agent=agent, target_ms=target_ms: agent._module.target_ms == target_ms)

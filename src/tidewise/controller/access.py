@@ -3,15 +3,16 @@
 import asyncio
 import hashlib
 import logging
+import os
 import secrets
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from sqlalchemy import select
 
-from tidewise.contracts.stored import replacing
+from tidewise._errors import InputError
+from tidewise.contracts.durable import replacing
 from tidewise.controller import schema
 from tidewise.controller.refusal import RefusalError
 from tidewise.controller.store import Store
@@ -57,7 +58,8 @@ class Access:
             made = {}
             for file, (name, role) in FILES.items():  # first, since a token that is stored but lost locks everyone out
                 with replacing(self._store.folder / file) as draft:
-                    _write_secret(draft, secret := _secret())
+                    draft.chmod(0o600)
+                    draft.write_text((secret := _secret()) + "\n")
                 made[_digest(secret)] = Token(name, role, now_s)
                 logger.info("Made an %s's token, which is in %s", role, self._store.folder / file)
             await self._save(FIRST, now_s, made)
@@ -86,11 +88,10 @@ class Access:
             if created not in (None, current.created):
                 raise RefusalError(412, f"token {name!r} has been replaced since you looked at it")
             self._make_room(now_s)
-            secret = _secret()
-            with ExitStack() as drafts:  # they take their places only once the secret is stored
-                for file in self._files_of(name, now_s):
-                    _write_secret(drafts.enter_context(replacing(file)), secret)
-                await self._save(name, now_s + grace_s, {_digest(secret): Token(name, current.role, now_s)})
+            secret, files = _secret(), self._files_of(name, now_s)
+            await self._save(name, now_s + grace_s, {_digest(secret): Token(name, current.role, now_s)})
+            for file in files:
+                _rewrite(file, secret)
             return secret
 
     def _current(self, name: str) -> Token | None:
@@ -132,9 +133,15 @@ class Access:
         self._tokens |= changed
 
 
-def _write_secret(file: Path, secret: str) -> None:
-    file.chmod(0o600)
-    file.write_text(secret + "\n")
+def _rewrite(file: Path, secret: str) -> None:
+    """Whoever could read it, by its mode or its group, still can."""
+    try:
+        with replacing(file) as draft:
+            if (group := file.stat().st_gid) != draft.stat().st_gid:
+                os.chown(draft, -1, group)
+            draft.write_text(secret + "\n")
+    except (OSError, InputError) as error:  # the secret is stored by now, so its owner must still be given it
+        logger.error("%s still has the old token; put the new one there yourself: %s", file, error)
 
 
 def _secret() -> str:
