@@ -19,7 +19,7 @@ from fastapi.testclient import TestClient
 from tests.commands import leaves
 from tidewise import Agent
 from tidewise.contracts.spec import Spec
-from tidewise.controller.policy_file import PolicyFile
+from tidewise.controller.policies.file import PolicyFile
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}

@@ -12,7 +12,7 @@ from testbed.rig import TOKEN, Rig
 from tidewise.contracts.policy import ModulePolicy
 from tidewise.contracts.report import SYNC_PATH
 from tidewise.controller.api.app import application
-from tidewise.controller.policy_file import read_policies
+from tidewise.controller.policies.file import read_policies
 from tidewise.lab.simulation.topology import read_topology
 from tidewise.serve.pipeline import Pipeline
 

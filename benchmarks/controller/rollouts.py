@@ -8,8 +8,8 @@ from pathlib import Path
 
 from testbed.rig import Load, Rig
 from tidewise.contracts.policy import ModulePolicy
-from tidewise.controller.policies import Signature
-from tidewise.controller.rollout import Pace
+from tidewise.controller.policies.rollout import Pace
+from tidewise.controller.policies.versions import Signature
 
 REPLICAS, STEP_S = 40, 10
 POLICIES = {

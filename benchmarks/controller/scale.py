@@ -22,9 +22,9 @@ from benchmarks.controller.process import controller
 from testbed.rig import TOKEN, Load, Ranker
 from testbed.trial import CORES
 from tidewise.contracts.report import DIRECTIVE, REPORT, SYNC_PATH, Directive, Report, Rules
-from tidewise.controller import schema
-from tidewise.controller.history import KEPT_S, Span
-from tidewise.controller.store import Store
+from tidewise.controller.storage import schema
+from tidewise.controller.storage.history import KEPT_S, Span
+from tidewise.controller.storage.store import Store
 from tidewise.lab.simulation.events import Events
 
 MODULES = [f"module{number}" for number in range(100)]

@@ -94,7 +94,7 @@ def decisions(file):
 
 
 def policy(file):
-    from tidewise.controller.policy_file import read_policies
+    from tidewise.controller.policies.file import read_policies
 
     read_policies(file)
 

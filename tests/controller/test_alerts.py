@@ -4,8 +4,8 @@ import httpx
 import pytest
 
 from testbed.rig import Load, overwrite
-from tidewise.controller import alerts
-from tidewise.controller.webhook import Webhook
+from tidewise.controller.alerts import record
+from tidewise.controller.alerts.webhook import Webhook
 
 
 def firing(api):
@@ -175,7 +175,7 @@ def test_a_rollback_is_announced_until_someone_answers_it(api, rig):
 
 
 def test_newer_alerts_do_not_push_a_firing_one_out_of_the_record(api, rig, monkeypatch):
-    monkeypatch.setattr(alerts, "KEPT", 1)
+    monkeypatch.setattr(record, "KEPT", 1)
     for name in "abc":
         (replica,) = rig.add(module=name, load=Load(rate=0))
         rig.run(2)

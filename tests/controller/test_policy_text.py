@@ -5,7 +5,7 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidewise.controller.policy_text import comments, extract, nested, rewritten
+from tidewise.controller.policies.text import comments, extract, nested, rewritten
 
 FILES = [
     "# 1\n[modules.a] # 2\nx = 1 # 3\n# 4\n\n# 5\n[modules.a.knobs.k] # 6\nmax = 2\n# 7",

@@ -3,7 +3,7 @@ import pytest
 
 from testbed.rig import Load, overwrite
 from tidewise.control.holdout import gain, ratio
-from tidewise.controller.store import StorageError
+from tidewise.controller.storage.store import StorageError
 
 HARMS = {
     "value": ({"knobs": {"depth": {"max": 100}}}, "of the value"),

@@ -12,9 +12,9 @@ from testbed.rig import Load, Rig, overwrite
 from tidewise._errors import InputError
 from tidewise.contracts.report import Tally
 from tidewise.control.latencies import bucket
-from tidewise.controller import schema
-from tidewise.controller.history import KEPT_S
-from tidewise.controller.store import StorageError, Store
+from tidewise.controller.storage import schema
+from tidewise.controller.storage.history import KEPT_S
+from tidewise.controller.storage.store import StorageError, Store
 
 both_databases = pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indirect=True)
 

@@ -11,8 +11,8 @@ from tidewise.cli.controller import PORT
 from tidewise.cli.terminal import needing, notes, printable, say
 
 if TYPE_CHECKING:
-    from tidewise.controller.client import PolicyClient
-    from tidewise.controller.drafts import Draft
+    from tidewise.controller.policies.client import PolicyClient
+    from tidewise.controller.policies.drafts import Draft
 
 HOME = f"http://127.0.0.1:{PORT}"
 
@@ -122,7 +122,7 @@ def pin(
 
 def _client(url: str) -> "PolicyClient":
     with needing("controller"):
-        from tidewise.controller.client import PolicyClient
+        from tidewise.controller.policies.client import PolicyClient
     return PolicyClient(url)
 
 

@@ -13,9 +13,9 @@ from sqlalchemy import select
 
 from tidewise._errors import InputError
 from tidewise.contracts.durable import replacing
-from tidewise.controller import schema
 from tidewise.controller.refusal import RefusalError
-from tidewise.controller.store import Store
+from tidewise.controller.storage import schema
+from tidewise.controller.storage.store import Store
 
 Role = Literal["agent", "viewer", "operator"]
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from tidewise.control.canary import Trial, Verdict, judge
 from tidewise.controller.modules import Module, draw
-from tidewise.controller.policies import Policies, Signature
-from tidewise.controller.rollout import Rollout
+from tidewise.controller.policies.rollout import Rollout
+from tidewise.controller.policies.versions import Policies, Signature
 
 AUTHOR = "controller"
 LEAST_S = 3.0  # of evidence, so that one pause is no verdict

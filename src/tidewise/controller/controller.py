@@ -13,21 +13,21 @@ from typing import Any
 
 from tidewise.contracts.report import DIRECTIVE, Directive, Report, Tally
 from tidewise.controller.access import Access
-from tidewise.controller.alerts import Alerts
+from tidewise.controller.alerts.monitor import Monitor
+from tidewise.controller.alerts.record import Alerts
+from tidewise.controller.alerts.webhook import Webhook
 from tidewise.controller.batch import Batch
 from tidewise.controller.canaries import Canaries
-from tidewise.controller.history import History, short
 from tidewise.controller.holdouts import Holdouts
 from tidewise.controller.modules import Module, Modules, Replica
-from tidewise.controller.monitor import Monitor
-from tidewise.controller.policies import Policies
+from tidewise.controller.policies.rules import Arm, Rulebook
+from tidewise.controller.policies.versions import Policies
 from tidewise.controller.prometheus import Prometheus
 from tidewise.controller.refusal import RefusalError
 from tidewise.controller.regulation import Regulation
-from tidewise.controller.rules import Arm, Rulebook
 from tidewise.controller.scenarios import Scenarios
-from tidewise.controller.store import StorageError, Store
-from tidewise.controller.webhook import Webhook
+from tidewise.controller.storage.history import History, short
+from tidewise.controller.storage.store import StorageError, Store
 
 TICK_S = 0.5
 REPORT_S, REPORTS_PER_S = 0.5, 640  # each replica reports this often, until that would be too many in all

@@ -18,10 +18,10 @@ from tidewise.allocate.problem import Floats
 from tidewise.contracts.report import Tally
 from tidewise.control.holdout import Gain, gain, p99_ms, ratio
 from tidewise.control.latencies import BUCKETS
-from tidewise.controller import schema
 from tidewise.controller.modules import Module, chance, draw
-from tidewise.controller.policies import Policies
-from tidewise.controller.store import Store
+from tidewise.controller.policies.versions import Policies
+from tidewise.controller.storage import schema
+from tidewise.controller.storage.store import Store
 
 WASHOUT_S = 2.0  # at the start of a round, replicas still work off the queue of the last one
 MOST_ROUNDS = 1000  # per module

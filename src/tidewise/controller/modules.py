@@ -11,10 +11,10 @@ from pydantic import TypeAdapter
 from sqlalchemy import delete, select
 
 from tidewise.contracts.report import REGISTRATION, KnobFacts, Registration, Report, Rules, Suggestion, Tally
-from tidewise.controller import schema
+from tidewise.controller.policies.rules import Arm
 from tidewise.controller.refusal import RefusalError
-from tidewise.controller.rules import Arm
-from tidewise.controller.store import StorageError, Store
+from tidewise.controller.storage import schema
+from tidewise.controller.storage.store import StorageError, Store
 
 MAX_MODULES, MAX_REPLICAS = 1000, 20_000
 MISSED_REPORTS, GRACE_S = 2, 2.0  # a replica that is silent for longer is gone

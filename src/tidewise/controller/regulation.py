@@ -9,7 +9,7 @@ from tidewise.control.ceiling import Ceiling, Load
 from tidewise.control.chain import SMOOTHING_S
 from tidewise.control.regulator import LEAST_ROOM, SETPOINT
 from tidewise.control.stages import Frontier, split
-from tidewise.controller.rules import Arm
+from tidewise.controller.policies.rules import Arm
 
 
 class Regulation:

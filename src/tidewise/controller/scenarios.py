@@ -12,9 +12,9 @@ from tidewise.control.chain import AHEAD_S, Budgets, Chain, Reading
 from tidewise.control.forecast import DAY_S, Forecast
 from tidewise.control.latencies import quantile_ms
 from tidewise.control.stages import NOTHING, Frontier
-from tidewise.controller.history import History, short, value_share
 from tidewise.controller.modules import RECENT_TICKS, Module
-from tidewise.controller.policies import Policies
+from tidewise.controller.policies.versions import Policies
+from tidewise.controller.storage.history import History, short, value_share
 
 STEP_S, STEP_TICKS = 0.9, 2  # planning is the dearest law, so it runs on every other tick
 

@@ -18,14 +18,14 @@ import uvicorn
 from tidewise._descriptors import allow_descriptors
 from tidewise._errors import InputError
 from tidewise.contracts.urls import http_url
+from tidewise.controller.alerts.webhook import Webhook
 from tidewise.controller.api.app import application
 from tidewise.controller.controller import TICK_S, Controller
-from tidewise.controller.lease import SILENCE_S, DatabaseLease, FileLease
 from tidewise.controller.loopback import is_loopback
 from tidewise.controller.modules import MAX_REPLICAS
 from tidewise.controller.prometheus import Prometheus
-from tidewise.controller.store import StorageError, Store
-from tidewise.controller.webhook import Webhook
+from tidewise.controller.storage.lease import SILENCE_S, DatabaseLease, FileLease
+from tidewise.controller.storage.store import StorageError, Store
 
 BACKLOG = 4096
 KEEP_ALIVE_S = 75  # longer than agents wait between reports, and than a load balancer's usual minute

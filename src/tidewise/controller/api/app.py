@@ -20,7 +20,7 @@ from tidewise.controller.api import batch, policies, tokens, watching
 from tidewise.controller.api.guard import Guard
 from tidewise.controller.controller import Controller
 from tidewise.controller.refusal import RefusalError
-from tidewise.controller.store import StorageError
+from tidewise.controller.storage.store import StorageError
 
 PANEL = Path(__file__).parents[1] / "panel"
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 
 from tidewise.contracts.policy import ONE_LINE
 from tidewise.controller.controller import Controller
-from tidewise.controller.policies import Expected, Signature
+from tidewise.controller.policies.versions import Expected, Signature
 
 LAST_VERSION = 2**31 - 1
 

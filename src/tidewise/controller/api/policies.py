@@ -11,13 +11,13 @@ from tidewise.contracts.documents import from_toml
 from tidewise.contracts.policy import KINDS, ONE_LINE, PATHS, Change, Document, Kind, Pin, diff, explain
 from tidewise.controller.api.guard import MAX_BODY
 from tidewise.controller.api.parameters import LAST_VERSION, IfMatch, Leader, Named, Signed
+from tidewise.controller.api.review import review, review_floors
 from tidewise.controller.canaries import AUTHOR
 from tidewise.controller.controller import Controller
-from tidewise.controller.policies import EVERYTHING, Expected, Signature
-from tidewise.controller.policy_text import comment_changes, comments
+from tidewise.controller.policies.rollout import Pace, Progress
+from tidewise.controller.policies.text import comment_changes, comments
+from tidewise.controller.policies.versions import EVERYTHING, Expected, Signature
 from tidewise.controller.refusal import RefusalError
-from tidewise.controller.review import review, review_floors
-from tidewise.controller.rollout import Pace, Progress
 
 router = APIRouter(prefix="/api/v1")
 

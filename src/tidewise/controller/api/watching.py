@@ -7,13 +7,13 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic_core import to_json
 
 from tidewise.contracts.policy import Kind
-from tidewise.controller import views
-from tidewise.controller.alert import Alert
+from tidewise.controller.alerts.alert import Alert
+from tidewise.controller.api import views
+from tidewise.controller.api.changes import changes_of
 from tidewise.controller.api.parameters import Leader, Named
-from tidewise.controller.changes import changes_of
 from tidewise.controller.controller import Controller
-from tidewise.controller.history import KEPT_S
 from tidewise.controller.refusal import RefusalError
+from tidewise.controller.storage.history import KEPT_S
 
 router = APIRouter(prefix="/api/v1", tags=["watching"])
 panel = APIRouter(prefix="/api/panel", include_in_schema=False)

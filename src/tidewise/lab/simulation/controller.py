@@ -8,8 +8,8 @@ from typing import Any
 from tidewise.contracts.policy import Document, Kind
 from tidewise.contracts.report import REPORT, Tally
 from tidewise.controller.controller import TICK_S, Controller
-from tidewise.controller.policies import Signature
-from tidewise.controller.store import Store
+from tidewise.controller.policies.versions import Signature
+from tidewise.controller.storage.store import Store
 from tidewise.lab.simulation.events import Events
 
 SAVE_S = 1.0

@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tidewise.controller.policy_file import Entry, digest
+from tidewise.controller.policies.file import Entry, digest
 
 BY_HAND = "file"  # the source of every version that came from a file with no [based_on]
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from tidewise.contracts.report import Tally
 from tidewise.control.anomalies import Anomaly, Detector, Vitals
 from tidewise.control.failure_rate import FailureRate
-from tidewise.controller.alert import FAILING, TIERS_FELL, Alert, Severity, Trouble
+from tidewise.controller.alerts.alert import FAILING, TIERS_FELL, Alert, Severity, Trouble
 from tidewise.controller.modules import Module
 
 ADMITTED = ""  # watched like a knob, since at the lowest tiers only shedding is left to change

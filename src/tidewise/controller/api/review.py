@@ -4,7 +4,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.policy import Document, ScenarioPolicy, Scheduled, UnitPolicy
 from tidewise.contracts.scenario import check_floors
 from tidewise.controller.controller import Controller
-from tidewise.controller.rules import misfits, scenarios_of
+from tidewise.controller.policies.rules import misfits, scenarios_of
 
 
 def review(controller: Controller, name: str, policy: Document) -> list[str]:

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from tidewise.contracts.report import Tally
 from tidewise.control.anomalies import Baseline
-from tidewise.controller.alert import FAILING, ROLLED_BACK, SILENT, STALE, STORAGE, TIERS_FELL, Alert, Trouble
-from tidewise.controller.alerts import Alerts
-from tidewise.controller.health import Health
+from tidewise.controller.alerts.alert import FAILING, ROLLED_BACK, SILENT, STALE, STORAGE, TIERS_FELL, Alert, Trouble
+from tidewise.controller.alerts.health import Health
+from tidewise.controller.alerts.record import Alerts
 from tidewise.controller.modules import Module, Modules
-from tidewise.controller.policies import Policies
+from tidewise.controller.policies.versions import Policies
 from tidewise.controller.prometheus import Prometheus
 from tidewise.controller.refusal import RefusalError
-from tidewise.controller.snapshots import Snapshots
-from tidewise.controller.store import Store
+from tidewise.controller.storage.snapshots import Snapshots
+from tidewise.controller.storage.store import Store
 
 SILENT_S = 15.0
 STALE_S = 30.0  # Prometheus needs two scrapes of a new module

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from tidewise._errors import InputError
-from tidewise.controller.store import StorageError, Store
+from tidewise.controller.storage.store import StorageError, Store
 
 KEY = int.from_bytes(b"tidewise")
 SILENCE_S = 5  # the server ends the session of a leader that has hung or been cut off, and so frees its lock

@@ -8,7 +8,7 @@ from zlib import crc32
 from tidewise.contracts.curves import label, tier_key
 from tidewise.contracts.policy import KnobPolicy, ScenarioPolicy, Scheduled, Settings
 from tidewise.contracts.report import Claim, KnobFacts, Registration, Rules
-from tidewise.controller.policies import Policies
+from tidewise.controller.policies.versions import Policies
 
 Arm = Literal["main", "canary", "holdout"]
 

@@ -9,11 +9,11 @@ import tomli_w
 from sqlalchemy import ColumnElement, RowMapping, and_, func, insert, select
 
 from tidewise.contracts.policy import KINDS, Document, Kind, ModulePolicy, Pin
-from tidewise.controller import schema
-from tidewise.controller.policy_text import comments, rewritten
+from tidewise.controller.policies.rollout import SHARES, Pace, Rollout
+from tidewise.controller.policies.text import comments, rewritten
 from tidewise.controller.refusal import RefusalError
-from tidewise.controller.rollout import SHARES, Pace, Rollout
-from tidewise.controller.store import StorageError, Store, Write
+from tidewise.controller.storage import schema
+from tidewise.controller.storage.store import StorageError, Store, Write
 
 MAX_NAMES = 2000  # of each kind
 MOST_CHANGES = 2000  # looked at for one range of history

@@ -11,9 +11,9 @@ from sqlalchemy import delete, select
 
 from tidewise.contracts.report import KnobTally, Tally
 from tidewise.control.latencies import quantile_ms
-from tidewise.controller import schema
-from tidewise.controller.snapshots import Snapshots
-from tidewise.controller.store import StorageError, Store
+from tidewise.controller.storage import schema
+from tidewise.controller.storage.snapshots import Snapshots
+from tidewise.controller.storage.store import StorageError, Store
 
 KEPT_S = {1: 15 * 60 + 60, 10: 3 * 3600 + 600, 120: 26 * 3600, 1800: 31 * 86400}  # by step
 STEPS = tuple(KEPT_S)

@@ -9,10 +9,10 @@ import httpx
 from tidewise._errors import InputError
 from tidewise.contracts.client import controller_urls, token
 from tidewise.contracts.policy import PATHS, Kind
-from tidewise.controller.drafts import Draft, source_of
 from tidewise.controller.loopback import is_loopback
-from tidewise.controller.policy_file import Entry, read_policies, write_policies
-from tidewise.controller.policy_text import comments
+from tidewise.controller.policies.drafts import Draft, source_of
+from tidewise.controller.policies.file import Entry, read_policies, write_policies
+from tidewise.controller.policies.text import comments
 
 TIMEOUT_S = 15.0
 

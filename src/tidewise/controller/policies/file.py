@@ -13,7 +13,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.documents import MAX_BYTES, from_toml
 from tidewise.contracts.policy import PATHS, Document, Kind, ModulePolicy, Name, ScenarioPolicy, UnitPolicy, explain
 from tidewise.contracts.scenario import check_scenarios
-from tidewise.controller.policy_text import comments, extract, nested
+from tidewise.controller.policies.text import comments, extract, nested
 
 BASED_ON = "[based_on] # what each policy was when it was shown, so that applying this file undoes no later change\n"
 

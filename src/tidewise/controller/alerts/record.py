@@ -8,11 +8,11 @@ from typing import Any
 
 from sqlalchemy import delete, select
 
-from tidewise.controller import schema
-from tidewise.controller.alert import Alert, Trouble
-from tidewise.controller.snapshots import Snapshots
-from tidewise.controller.store import Store, Write
-from tidewise.controller.webhook import Webhook
+from tidewise.controller.alerts.alert import Alert, Trouble
+from tidewise.controller.alerts.webhook import Webhook
+from tidewise.controller.storage import schema
+from tidewise.controller.storage.snapshots import Snapshots
+from tidewise.controller.storage.store import Store, Write
 
 KEPT = 1000
 

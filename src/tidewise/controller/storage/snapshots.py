@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import delete, insert, select
 
-from tidewise.controller import schema
-from tidewise.controller.store import Store, Write
+from tidewise.controller.storage import schema
+from tidewise.controller.storage.store import Store, Write
 
 State = TypeVar("State")
 

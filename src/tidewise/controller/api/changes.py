@@ -7,7 +7,7 @@ from sqlalchemy import RowMapping
 
 from tidewise.contracts.policy import Kind, ScenarioPolicy, UnitPolicy
 from tidewise.controller.modules import Met, Modules
-from tidewise.controller.policies import Policies
+from tidewise.controller.policies.versions import Policies
 
 MOST_SHOWN = 200
 SHOWN = "kind", "name", "version", "author", "reason", "time"

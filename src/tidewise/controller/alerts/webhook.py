@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from tidewise.controller.alert import Alert
+from tidewise.controller.alerts.alert import Alert
 
 MOST_UNSENT = 1000
 RETRY_S, LONGEST_RETRY_S = 1.0, 60.0

@@ -6,10 +6,10 @@ from typing import Any
 from tidewise.contracts.policy import Kind
 from tidewise.contracts.report import KnobFacts, Suggestion, Tally
 from tidewise.controller.controller import Controller
-from tidewise.controller.history import figures, short
 from tidewise.controller.modules import Module, Replica
-from tidewise.controller.policies import EVERYTHING
-from tidewise.controller.rules import misfits, scenarios_of
+from tidewise.controller.policies.rules import misfits, scenarios_of
+from tidewise.controller.policies.versions import EVERYTHING
+from tidewise.controller.storage.history import figures, short
 
 STATES = ("silent", "failing", "reduced", "pinned", "shadow", "healthy", "idle")  # the most degraded first
 FAILING = 0.01  # the share of requests that may be late, shed or failed

@@ -1,0 +1,1 @@
+"""Alerts: what raises and ends each, their record, and their delivery."""
