@@ -27,6 +27,7 @@ from tidewise.cli import (
     train,
     tune,
 )  # fmt: skip
+from tidewise.cli.options import refuse_repeats
 from tidewise.cli.terminal import unwinding_on_sigterm
 
 LOADING_THRESHOLD = 100_000
@@ -51,6 +52,7 @@ app.add_typer(policy.policy, name="policy", rich_help_panel="Control")
 app.add_typer(federate.federate, name="federate", rich_help_panel="Train and serve")
 app.add_typer(images.images, name="images", rich_help_panel="Train and serve")
 app.add_typer(fleet.fleet, name="fleet", rich_help_panel="Harvest")
+refuse_repeats(app)
 
 
 def main() -> None:
