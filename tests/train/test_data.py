@@ -92,8 +92,8 @@ def test_columns_are_told_apart(tidewise, tmp_path):
     assert kinds == "id number buckets id id time time text id ids"
 
 
-@pytest.mark.parametrize("labels", [("-1", "+1"), ("2", "4"), ("no", "yes"), ("9", "10"), ("False", "TRUE")])
-def test_any_two_labels_work_and_the_last_is_positive(tidewise, tmp_path, labels):
+@pytest.mark.parametrize("labels", [("-1", "+1"), ("9", "10"), ("False", "TRUE"), ("no_click", "click")])
+def test_a_plain_pair_of_labels_gives_the_scores_of_0_and_1(tidewise, tmp_path, labels):
     plain = scores_from(tidewise, write(tmp_path / "plain.csv", clicks(400)), tmp_path / "plain")
     data = write(tmp_path / "log.csv", clicks(400, labels=labels))
     assert (scores_from(tidewise, data, tmp_path / "m") == plain).all()
@@ -147,6 +147,12 @@ def test_a_bad_row_is_named_and_the_earlier_model_is_kept(tidewise, tmp_path, li
         ("click\n1\n0\n", [], "no column to learn from"),
         ("click,a,A\n1,x,x\n0,y,y\n", [], "more than one column 'a'"),
         ("click,a\n1,x\n0,y\n", ["--positive", "7"], "the labels are 0 and 1"),
+        (
+            "click,a\nred,x\nblue,y\n",
+            [],
+            "is 'blue' or 'red'; name the one whose chance is to be scored with --positive",
+        ),
+        ("click,a\n1,x\n0,y\n", ["--label", "a", "--label", "click"], "--label is given 2 times"),
         ("click,a\n1,x\n0,y\n", ["--set", "depth=3"], "the settings are dim"),
         ("click,a\n1,x\n0,y\n", ["--mode", "eventual"], "expected sync or stale or async"),
         ("click,at\n1,01/02/2026\n0,03/02/2026\n", [], "day or month could come first"),

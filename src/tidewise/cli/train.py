@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MODELS = "lr, svm, fm, deepfm, dcn, dssm, transformer, gbdt, pagerank, deepwalk, graphsage"
 REDRAW_S, LINE_S = 0.2, 5.0
+NAMED_FILES = 10
 EVERY_PASS_UNTIL = 50  # after that, a line for one pass in so many
 DATA, LEARNING, SCALE = "Data", "Learning", "More than one process"
 
@@ -33,7 +34,7 @@ def train(
     data: Annotated[Path, Argument(help="CSV, Parquet, JSON Lines or libsvm; a folder of them; or - with --follow.")],
     out: Annotated[Path, Option(help="The folder for the model, its checkpoints and its report.")],
     label: Annotated[str | None, _option(DATA, "The column to predict, unless it is label, click or y.")] = None,
-    positive: Annotated[str | None, _option(DATA, "The label to score, unless it is the one that sorts last.")] = None,
+    positive: Annotated[str | None, _option(DATA, "The label to score, where that is not plain.")] = None,
     user: Annotated[str | None, _option(DATA, "dssm and graphs: the column of users, queries or baskets.")] = None,
     item: Annotated[str | None, _option(DATA, "dssm and graphs: the column of items.")] = None,
     nodes: Annotated[Path | None, _option(DATA, "Graphs: the nodes, with their features and labels.")] = None,
@@ -95,6 +96,7 @@ def train(
             address=address,
             trust_network=trust_network,
         )
+        tell_of_unread(data, validation)
         launcher = Group()
         with progress() as bar, stopped_by_signals(launcher.stopping):
             launcher.note = Status(bar, follow)
@@ -105,12 +107,23 @@ def train(
         conclude(outcome, out, as_json)
 
 
+def tell_of_unread(*logs: Path | None) -> None:
+    from tidewise.tables.folders import passed_over
+
+    for folder in filter(Path.is_dir, filter(None, logs)):
+        if names := [str(file.relative_to(folder)) for file in passed_over(folder)]:
+            more = f" and {len(names) - NAMED_FILES:,} more" if len(names) > NAMED_FILES else ""
+            notes.print(printable(f"Not read as data, in {folder}: {', '.join(names[:NAMED_FILES])}{more}"))
+
+
 def conclude(outcome: "Outcome", out: Path, as_json: bool) -> None:
     from tidewise.contracts.model import GRAPH_MODELS, RESULTS
     from tidewise.contracts.output import Output
-    from tidewise.lab.training_report import figure_grid, figures, write_training_report
+    from tidewise.lab.training_report import figure_grid, figures, meaning, write_training_report
 
     report = write_report(out, lambda draft: write_training_report(draft, outcome))
+    if text := meaning(outcome.bundle):
+        notes.print(printable(text))
     if as_json:
         print(json.dumps(figures(outcome)))
         return

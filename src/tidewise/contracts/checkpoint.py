@@ -6,33 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel
 
 from tidewise._errors import InputError
 from tidewise.contracts import durable
+from tidewise.contracts.position import Position as Position
 from tidewise.contracts.spec import Spec
 from tidewise.contracts.stored import Name, read_json
 
 FOLDER, MANIFEST, DENSE, DRAFT = "checkpoints", "checkpoint.json", "dense.safetensors", ".draft"
 MAX_MANIFEST_BYTES = 2**28
-
-
-class Mark(BaseModel, frozen=True):
-    """How far a file has been read."""
-
-    rows: NonNegativeInt = 0
-    offset: NonNegativeInt = 0  # in its text, after unzipping
-    line: NonNegativeInt = 1
-    size: int = -1  # the file's, if it was read to the end
-
-
-class Position(BaseModel, frozen=True):
-    """What has been learned in this pass: all before the marks, and `taken` rows of one block after them."""
-
-    epoch: NonNegativeInt = 0
-    marks: dict[str, Mark] = {}
-    block: tuple[str, NonNegativeInt] | None = None  # its file and its rows
-    taken: NonNegativeInt = 0
 
 
 class Course(BaseModel):
@@ -52,7 +35,8 @@ class Course(BaseModel):
 
 class Checkpoint(BaseModel, frozen=True):
     format: Literal["tidewise.checkpoint"] = "tidewise.checkpoint"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
+    """In version 1 the position has no parts, and its marks have no checksums."""
     model: str
     settings: dict[str, Any]
     spec: Spec

@@ -76,6 +76,11 @@ class Label(BaseModel, frozen=True, extra="forbid"):
     negative: str
     positive: str
 
+    def meaning(self, towers: bool = False) -> str:
+        fact = f"{self.column} is {self.positive!r}"
+        use = f"the rows learned are those where {fact}" if towers else f"a score is the chance that {fact}"
+        return f"Positive class: {use}, and not {self.negative!r}."
+
 
 class Spec(BaseModel, frozen=True, extra="forbid"):
     format: Literal["tidewise.spec"] = "tidewise.spec"

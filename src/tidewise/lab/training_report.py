@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tidewise.contracts.checkpoint import Checkpoint
+from tidewise.contracts.model import Bundle
+from tidewise.contracts.spec import Label
 from tidewise.lab.report import Grid, Points, Section, chart, figure_text, write_report
 from tidewise.train.fitting import Outcome
 from tidewise.train.models import MODELS, RANKER
@@ -51,6 +53,15 @@ def figures(outcome: Outcome) -> dict[str, float]:
     }
 
 
+def meaning(bundle: Bundle) -> str:
+    """Which class is the positive one, if the model has one."""
+    if label := bundle.spec.label:
+        return label.meaning(towers="item" in bundle.spec.towers)
+    if len(bundle.classes) == 2:
+        return Label(column="the label", negative=bundle.classes[0], positive=bundle.classes[1]).meaning()
+    return ""
+
+
 def figure_grid(values: Mapping[str, float]) -> Grid:
     rows = [
         (title, f"{values[name]:.1%}" if name.endswith("share") else figure_text(values[name]))
@@ -66,7 +77,7 @@ def write_training_report(path: Path, outcome: Outcome) -> None:
     dots = {"Validation": [(rows, loss, "") for rows, loss in course.validation_loss]} if outcome.held_rows else None
     if len(course.validation_loss) > MOST_DOTS:
         losses, dots = losses | {"Validation": course.validation_loss}, None
-    sections = [Section("Result", grid=figure_grid(figures(outcome)))]
+    sections = [Section("Result", meaning(bundle), grid=figure_grid(figures(outcome)))]
     if losses or dots:
         text = f"The exported model is the one after {bundle.rows_learned:,} rows."
         sections.append(Section("Loss", text, chart(losses, "Rows learned", "Loss", dots, include_x_axis=False)))

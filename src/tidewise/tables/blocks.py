@@ -3,11 +3,11 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.checkpoint import Mark
+from tidewise.contracts.position import Mark
 from tidewise.contracts.spec import LIST_SEPARATOR, Cells
 from tidewise.tables import scanning
-from tidewise.tables.layout import Layout
+from tidewise.tables.layout import MAX_COLUMNS, Layout
 
 LIBSVM_COLUMNS = ("label", "features")
 
@@ -40,6 +40,17 @@ class Source:
         for place, name in enumerate(self.layout.names):
             self.places.setdefault(name.strip().casefold(), []).append(place)
 
+    def add_columns(self, names: Iterable[str]) -> None:
+        """Those that it does not have yet."""
+        known = list(self.layout.names)
+        for name in names:
+            if name.strip().casefold() not in self.places:
+                self.places[name.strip().casefold()] = [len(known)]
+                known.append(name)
+        if len(known) > MAX_COLUMNS:
+            raise InputError(f"{self.path} has more than {MAX_COLUMNS:,} different keys; choose features with --spec")
+        self.layout = replace(self.layout, names=known)
+
     def lacks(self, column: str) -> bool:
         return column in self.optional and column not in self.places
 
@@ -58,6 +69,9 @@ class Block(ABC):
     start: Mark
     end: Mark
     done: float = 0.0  # the share of the data that lies before the block's end
+    searched: set[str] = field(default_factory=set)  # the spellings that it has been searched for
+    one_writer: ClassVar[bool] = True
+    """Its rows spell numbers and dates alike, so that one cell shows how to read another."""
 
     def __len__(self) -> int:
         return self.end.rows - self.start.rows
@@ -65,6 +79,9 @@ class Block(ABC):
     @abstractmethod
     def cells(self, rows: Array, columns: Sequence[str]) -> Cells:
         """Columns are named in lower case."""
+
+    def find_columns(self) -> None:  # noqa: B027
+        """Tell the source of any column that the start of its file did not show."""
 
     def place(self, row: int) -> str:
         return f"{self.source.path}, row {self.start.rows + row + 1}"
@@ -77,6 +94,19 @@ class TextBlock(Block):
 
     def place(self, row: int) -> str:
         return f"{self.source.path}, line {self.records[row, 2]}"
+
+    def find_columns(self) -> None:
+        """Any line of JSON may bring a new key."""
+        if self.source.layout.kind != "json":
+            return
+        keys: dict[str, Any] = {}
+        lines = as_arrow(*scanning.gather(self.data, self.records[:, 0].copy(), self.records[:, 1].copy()))
+        for row, line in enumerate(lines.to_pylist()):
+            try:
+                keys.update(read_json(line).items())
+            except (ValueError, AttributeError, RecursionError) as error:
+                raise InputError(f"{self.place(row)}: expected one JSON object") from error
+        self.source.add_columns(keys)
 
     def cells(self, rows: Array, columns: Sequence[str]) -> Cells:
         data, offsets = scanning.gather(self.data, self.records[rows, 0], self.records[rows, 1])
@@ -131,9 +161,10 @@ class ParquetBlock(Block):
 
 @dataclass(kw_only=True)
 class RequestBlock(Block):
-    """The rows of a request, as `read_json` gave them."""
+    """The rows of a request, as `read_json` gave them. Each cell is read by itself, whatever else the request holds."""
 
     objects: Sequence[Any]
+    one_writer: ClassVar[bool] = False
 
     @classmethod
     def of(cls, objects: Sequence[Any]) -> "RequestBlock":

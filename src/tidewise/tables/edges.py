@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tidewise._errors import InputError
-from tidewise.contracts.checkpoint import Mark
+from tidewise.contracts.position import Mark
 from tidewise.tables.blocks import Block, Source
+from tidewise.tables.cutting import Cutter
 from tidewise.tables.layout import Layout, first_lines
-from tidewise.tables.log import BLOCK_ROWS, Cutter, Log
+from tidewise.tables.log import BLOCK_ROWS, Log
 
 ENDS = (
     ("src", "dst"),

@@ -1,38 +1,39 @@
-"""A log of any size, read a block at a time: a file, a folder that may still be growing, or standard input."""
+"""A log of any size, read a block at a time: a file, or a folder, either of which may still be growing."""
 
-import codecs
-import csv
 import gzip
 import io
 import os
-import re
-import select
-import sys
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from tidewise._errors import InputError
-from tidewise.contracts.checkpoint import Mark
-from tidewise.tables import scanning
-from tidewise.tables.blocks import LIBSVM_COLUMNS, Block, ParquetBlock, Source, TextBlock
-from tidewise.tables.layout import HEAD_LINES, MAX_LINE, Layout, first_lines, text_layout
+from tidewise.contracts.position import Mark, Part
+from tidewise.tables import marks as identity
+from tidewise.tables.blocks import Block, ParquetBlock, Source
+from tidewise.tables.cutting import READ_BYTES, Cutter, Fill, layout_of
+from tidewise.tables.folders import data_files
+from tidewise.tables.layout import Layout, first_lines
+from tidewise.tables.marks import GONE, Checksums, is_parquet, is_zipped
 
-BLOCK_ROWS, BLOCK_BYTES, READ_BYTES = 2**17, 2**26, 2**20
+BLOCK_ROWS = 2**17
 SETTLED_S = 2.0  # a gzip or Parquet file cannot be read in part, so a followed one must have been still for this long
-PIPE_WAIT_S = 0.5
 STDIN = Path("-")
-NOT_DATA = re.compile(r"^[._]|\.(tmp|part|partial|crc|md)$", re.IGNORECASE)
-LIBSVM = re.compile(r"\s*([^\s:,;{]+\s+)?(qid:\S+\s+)?\d+:[-+.\deE]+(\s|#|$)")
-HEADER = re.compile(r"[^\d:#]*[,;\t|][^:]*$")  # over rows such as `1<tab>12:30`, which look like libsvm
 
-Fill = Callable[[memoryview], int | None]
-"""Reads into a buffer. Returns the bytes read, 0 at the end, or None if there are none for now."""
+Listing = dict[Path, os.stat_result]
+
+
+class ChangedError(InputError):
+    """A file no longer holds the rows that were found in it."""
+
+    @classmethod
+    def of(cls, file: Path) -> "ChangedError":
+        return cls(f"{file} was changed or removed while it was being read")
 
 
 class Log:
@@ -40,184 +41,181 @@ class Log:
 
     def __init__(self, path: Path, columns: Sequence[str], partly: bool = False, growing: bool = False) -> None:
         self.path, self.columns, self.partly, self.growing = path, columns, partly, growing
-        self._sources: dict[Path, Source] = {}
+        self._folder = path if path.is_dir() else path.parent
+        self._sources: dict[tuple[Path, int], Source] = {}
+        self._verdicts: dict[tuple[Path, Mark], tuple[tuple[int, int, int], bool]] = {}
+        self._spent = set[tuple[int, int, Mark]]()  # files that were zipped after they had been read to the end
         self.closed = False
         """No more will ever come."""
 
     def files(self) -> list[Path]:
-        if not self.path.is_dir():
-            if not self.path.is_file():
-                raise InputError(f"{self.path} is not a file" if self.path.exists() else f"{self.path} does not exist")
-            return [self.path]
-        found = (file.relative_to(self.path) for file in self.path.rglob("*") if file.is_file())
-        return sorted(self.path / file for file in found if not any(map(NOT_DATA.search, file.parts)))
+        if self.path.is_dir():
+            return data_files(self.path)
+        if not self.path.is_file():
+            raise InputError(f"{self.path} is not a file" if self.path.exists() else f"{self.path} does not exist")
+        return [self.path]
 
     def name_of(self, file: Path) -> str:
         """What a file's mark is kept under. It survives a move of the whole folder."""
-        return file.name if file == self.path else file.relative_to(self.path).as_posix()
+        return file.relative_to(self._folder).as_posix()
 
-    def blocks(self, marks: Mapping[str, Mark] | None = None, first: tuple[str, int] | None = None) -> Iterator[Block]:
-        """What lies past the marks. `first` names the file to begin with, and the rows of its first block."""
-        sizes = {file: file.stat().st_size for file in self.files()}
-        opening, opening_rows = first or ("", 0)
-        passed, total = 0, sum(sizes.values())
-        for file in sorted(sizes, key=lambda file: self.name_of(file) != opening):
-            mark, size = (marks or {}).get(self.name_of(file), Mark()), sizes[file]
-            if self.growing and size < max(mark.size, mark.offset * (file.suffix.lower() != ".gz")):  # it was rotated
-                mark = Mark()
-            if size and size != mark.size:
-                for block in self._read(file, size, mark, opening_rows * (self.name_of(file) == opening)):
-                    block.done = (passed + block.done * size) / total
+    def blocks(self) -> Iterator[Block]:
+        yield from self.unread({})[1]
+
+    def unread(self, marks: Mapping[str, Mark]) -> tuple[dict[str, Mark], Iterator[Block]]:
+        """The marks under the names that their files have now, and what lies past them."""
+        listing, before, self._verdicts = self._listing(bool(marks)), self._verdicts, {}
+
+        def held(file: Path, mark: Mark) -> bool:
+            state = listing[file].st_ino, listing[file].st_size, listing[file].st_ctime_ns
+            if (verdict := before.get((file, mark))) is None or verdict[0] != state:
+                verdict = state, identity.holds(file, mark, thorough=not self.growing)
+            self._verdicts[file, mark] = verdict
+            return verdict[1]
+
+        found = identity.matched({self.name_of(file): file for file in listing}, marks, held)
+        wanted = {
+            file: status
+            for file, status in listing.items()
+            if self.name_of(file) in found or self._is_new(file, status, found)
+        }
+        self._sources = {key: source for key, source in self._sources.items() if key[0] in wanted}
+        return found, self._past(found, wanted)
+
+    def parts(self, blocks: Iterable[Block]) -> tuple[Part, ...]:
+        """Where those blocks of this log lie, a part for each file that has rows."""
+        parts: dict[str, Part] = {}
+        for block in blocks:
+            name = self.name_of(block.source.path)
+            parts[name] = Part(file=name, start=parts[name].start if name in parts else block.start, end=block.end)
+        return tuple(part for part in parts.values() if part.rows)
+
+    def blocks_of(self, part: Part) -> Iterator[Block]:
+        """Exactly the part's rows, even if its file has since grown or been renamed."""
+        file, reached = self._folder / part.file, part.start
+        if not identity.holds(file, part.end, thorough=False):
+            file = next((each for each in self._listing(True) if identity.holds(each, part.end, False)), file)
+        with suppress(FileNotFoundError):
+            for block in self._read(file, file.stat(), part.start, part.end):
+                reached = block.end
+                yield block
+        if (reached.rows, reached.checksum) != (part.end.rows, part.end.checksum):
+            raise ChangedError.of(file)
+
+    def _listing(self, rotated: bool) -> Listing:
+        """A followed file that was `rotated` lies beside its old name, as `log.csv.1` or `log-2026-01-31.csv`."""
+        if self.growing and rotated and self._folder != self.path:
+            stem = self.path.name.partition(".")[0]
+            files = sorted(file for file in self._folder.iterdir() if file.name.startswith(stem) and file.is_file())
+        else:
+            files = self.files()
+        listing = {}
+        for file in files:
+            with suppress(FileNotFoundError):
+                status = file.stat()
+                if not (self.growing and _is_fresh(status) and (is_zipped(file) or is_parquet(file))):
+                    listing[file] = status
+        return listing
+
+    def _is_new(self, file: Path, status: os.stat_result, marks: Mapping[str, Mark]) -> bool:
+        """Not while it may be the copy that rotation makes of a file just before emptying it."""
+        if self.path not in (file, self._folder):
+            return False
+        if not (self.growing and _is_fresh(status)):
+            return True
+        head = identity.head_of(file)
+        alike = (name for name, mark in marks.items() if not name.startswith(GONE) and identity.begins(head, mark))
+        return not any(identity.copies(file, self._folder / name) for name in alike)
+
+    def _past(self, marks: Mapping[str, Mark], listing: Listing) -> Iterator[Block]:
+        passed, total = 0, sum(status.st_size for status in listing.values())
+        for file, status in listing.items():
+            mark = marks.get(self.name_of(file), Mark())
+            unread = status.st_size not in (0, mark.size) and (status.st_ino, status.st_size, mark) not in self._spent
+            try:
+                for block in self._read(file, status, mark) if unread else ():
+                    block.done = (passed + block.done * status.st_size) / total
+                    if is_zipped(file) and block.end.rows == mark.rows:
+                        self._spent.add((status.st_ino, status.st_size, mark))
                     yield block
-            passed += size
+            except (InputError, FileNotFoundError) as error:
+                if not isinstance(error, ChangedError) and _is_in_place(file, status):
+                    raise
+                if not self.growing:  # else it was rotated this moment, and the next look will find it
+                    raise ChangedError.of(file) from error
+            passed += status.st_size
 
-    def _read(self, file: Path, size: int, mark: Mark, first_rows: int) -> Iterator[Block]:
+    def _read(self, file: Path, status: os.stat_result, mark: Mark, until: Mark | None = None) -> Iterator[Block]:
         try:
-            with file.open("rb") as raw, ExitStack() as stack:
-                parquet, zipped = raw.read(4) == b"PAR1", file.suffix.lower() == ".gz"
+            with file.open("rb") as raw:
+                if os.fstat(raw.fileno()).st_ino != status.st_ino:
+                    raise ChangedError.of(file)
+                parquet = raw.read(4) == b"PAR1"
                 raw.seek(0)
-                if self.growing and (parquet or zipped) and time.time() - file.stat().st_mtime < SETTLED_S:
-                    return
-                if parquet:
-                    yield from self._parquet(file, size, mark)
-                    return
-                if file not in self._sources or not mark.offset:
-                    lines = first_lines(file)
-                    if self.growing and not zipped:
-                        lines = [line for line in lines if line.endswith("\n")]
-                        if not any(map(str.strip, lines)):
-                            return
-                    self._sources[file] = Source(file, _layout(file, self.columns, lines))
-                stream: io.BufferedIOBase = stack.enter_context(gzip.GzipFile(fileobj=raw)) if zipped else raw
-                stream.seek(mark.offset)
-                cutter = Cutter(self._sources[file], mark)
-                while not cutter.ended:
-                    block = cutter.next(stream.readinto, first_rows or BLOCK_ROWS, whole=zipped or not self.growing)
-                    block.done, first_rows = min(raw.tell() / size, 1), 0
-                    if cutter.ended:
-                        block.end = block.end.model_copy(update={"size": size})
-                    yield block
+                yield from (self._parquet if parquet else self._text)(file, raw, status, mark, until)
+        except FileNotFoundError:
+            raise
         except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
             raise InputError(f"cannot read {file}: {error}") from error
 
-    def _parquet(self, file: Path, size: int, mark: Mark) -> Iterator[Block]:
+    def _text(
+        self, file: Path, raw: io.BufferedReader, status: os.stat_result, mark: Mark, until: Mark | None
+    ) -> Iterator[Block]:
+        whole, key = is_zipped(file) or not self.growing, (file, status.st_ino)
+        if key not in self._sources or not mark.offset:
+            lines = first_lines(file) if whole else [line for line in first_lines(file) if line.endswith("\n")]
+            if not whole and not any(map(str.strip, lines)):
+                return
+            self._sources[key] = Source(file, layout_of(file, self.columns, lines))
+        with ExitStack() as stack:
+            stream: io.BufferedIOBase = stack.enter_context(gzip.GzipFile(fileobj=raw)) if is_zipped(file) else raw
+            if (sums := Checksums.at(stream, mark)) is None:
+                raise ChangedError.of(file)
+            cutter, fill = Cutter(self._sources[key], mark), _up_to(stream, until)
+            while not cutter.ended:
+                block = cutter.next(fill, BLOCK_ROWS, whole=whole or bool(until))
+                sums.add(block.data.data)
+                block.end = sums.on(block.end.model_copy(update={"size": status.st_size if cutter.ended else -1}))
+                block.start, mark, block.done = mark, block.end, min(raw.tell() / max(status.st_size, 1), 1)
+                if self.partly:
+                    block.find_columns()
+                yield block
+
+    def _parquet(
+        self, file: Path, raw: io.BufferedReader, status: os.stat_result, mark: Mark, until: Mark | None
+    ) -> Iterator[Block]:
         from pyarrow import parquet
 
+        if (whole := identity.with_checksums(file, Mark(offset=status.st_size))) is None:
+            raise ChangedError.of(file)
         with parquet.ParquetFile(file, pre_buffer=False, buffer_size=READ_BYTES) as reader:
             source, total = Source(file, Layout("parquet", reader.schema_arrow.names)), reader.metadata.num_rows
             names = [name for name in source.layout.names if self.partly or name.strip().casefold() in self.columns]
             starts = np.cumsum([0, *(reader.metadata.row_group(at).num_rows for at in range(reader.num_row_groups))])
-            passed = mark.rows - mark.rows % BLOCK_ROWS if mark.rows < total else total
-            first = int(starts.searchsorted(passed, "right")) - 1  # earlier groups are not decoded
+            first = int(starts.searchsorted(mark.rows, "right")) - 1  # earlier groups are not decoded
             groups = list(range(first, reader.num_row_groups))
             batches = reader.iter_batches(BLOCK_ROWS, groups, names, use_threads=False) if groups else iter(())
-            for batch in _filled(batches, skipped=passed - int(starts[first])):
-                start, passed = Mark(rows=passed), passed + len(batch)
-                end = Mark(rows=passed, size=size if passed == total else -1)
-                yield ParquetBlock(source, start, end, passed / total, batch=batch)
+            for batch in _filled(batches, skipped=mark.rows - int(starts[first])):
+                if (rows := min(mark.rows + len(batch), until.rows if until else total)) == mark.rows:
+                    return
+                end = whole.model_copy(update={"rows": rows, "size": status.st_size if rows == total else -1})
+                yield ParquetBlock(source, mark, end, rows / total, batch=batch)
+                mark = end
 
 
-class Pipe(Log):
-    """Standard input. It cannot go back, so it holds on to its blocks until someone reads with marks."""
-
-    def __init__(self, columns: Sequence[str]) -> None:
-        super().__init__(STDIN, columns, growing=True)
-        self._held: list[TextBlock] = []
-        self._cutter: Cutter | None = None
-
-    @property
-    def ended(self) -> bool:
-        return self.closed and not self._held
-
-    def blocks(self, marks: Mapping[str, Mark] | None = None, first: tuple[str, int] | None = None) -> Iterator[Block]:
-        cutter = self._cutter = self._cutter or self._open()
-        if not cutter.ended and (marks is None or not self._held):
-            end_s = time.monotonic() + PIPE_WAIT_S
-
-            def fill(room: memoryview) -> int | None:
-                left_s = end_s - time.monotonic()
-                ready = left_s > 0 and select.select([sys.stdin], [], [], left_s)[0]
-                return os.readv(sys.stdin.fileno(), [room]) if ready else None
-
-            if self._held and len(self._held[-1]) < BLOCK_ROWS:  # one sample, however slowly its rows came
-                cutter.put_back(self._held.pop())
-            self._held.append(cutter.next(fill, BLOCK_ROWS, whole=True))
-            self.closed = cutter.ended
-        if marks is None:
-            yield from self._held
-        while marks is not None and self._held:
-            yield self._held.pop(0)
-
-    def name_of(self, file: Path) -> str:
-        return str(STDIN)
-
-    def _open(self) -> "Cutter":
-        head, name = b"", Path("standard input")
-        while head.count(b"\n") < 2 and len(head) < MAX_LINE and (more := os.read(sys.stdin.fileno(), READ_BYTES)):
-            head += more
-        lines = head.decode("utf-8-sig", "replace").splitlines(keepends=True)
-        whole = lines[:-1] if head.count(b"\n") > 1 and not head.endswith(b"\n") else lines
-        return Cutter(Source(name, _layout(name, self.columns, whole[:HEAD_LINES])), Mark(), head)
+def _is_fresh(status: os.stat_result) -> bool:
+    """By the time of its last change, since gzip gives its output the original's time of modification."""
+    return abs(time.time() - status.st_ctime) < SETTLED_S
 
 
-class Cutter:
-    """Cuts a stream of text into blocks. They depend on its bytes alone, and not on who reads it."""
-
-    def __init__(self, source: Source, mark: Mark, head: bytes = b"") -> None:
-        self._source, self._mark, self._left = source, mark, np.frombuffer(head, np.uint8)
-        self.ended = False
-
-    def put_back(self, block: TextBlock) -> None:
-        self._mark, self._left = block.start, np.concatenate([block.data, self._left])
-
-    def next(self, fill: Fill, most: int, whole: bool) -> TextBlock:
-        """Unless the stream is `whole`, a last line with no end is still being written, and is left."""
-        layout, start = self._source.layout, self._mark
-        separator = ord(layout.separator) if layout.separator else scanning.NO_SEPARATOR
-        data, records = np.empty(BLOCK_BYTES + 2 * MAX_LINE + 2 * READ_BYTES, np.uint8), np.empty((most, 3), np.int64)
-        size, at, line, count = len(self._left), 0, start.line, 0
-        data[:size] = self._left
-        read: int | None = -1
-        while True:
-            if size and not start.offset + at:
-                at, line = _past_header(data[:size].tobytes(), layout.header_line), layout.header_line + 1
-            last = read == 0 and whole
-            at, line, count = scanning.scan(data[:size], at, BLOCK_BYTES, line, separator, last, records, count)
-            if full := count == most or at >= BLOCK_BYTES:
-                break
-            if size - at > MAX_LINE or (last and at < size):
-                fault = "" if last else f"is longer than {MAX_LINE:,} bytes, or "
-                raise InputError(f"{self._source.path}, line {line} {fault}has a quote that is not closed properly")
-            if not read:
-                break
-            read = fill(data[size : size + READ_BYTES].data)
-            size += read or 0
-        self.ended = read == 0 and (not full or at == size)
-        self._left = data[at:size].copy()
-        self._mark = Mark(rows=start.rows + count, offset=start.offset + at, line=line)
-        block = TextBlock(self._source, start, self._mark, data=data[:at], records=records[:count])
-        if count and data[:at].max() > 127:
-            try:
-                codecs.decode(data[:at].data, "utf-8")
-            except UnicodeDecodeError as error:
-                row = max(int(records[:count, 0].searchsorted(error.start, "right")) - 1, 0)
-                raise InputError(f"{block.place(row)} is not UTF-8 text; save the file as UTF-8") from error
-        return block
+def _is_in_place(file: Path, status: os.stat_result) -> bool:
+    with suppress(FileNotFoundError):
+        return file.stat().st_ino == status.st_ino
+    return False
 
 
-def _layout(path: Path, columns: Sequence[str], lines: Sequence[str]) -> Layout:
-    filled = [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
-    if 2 * sum(bool(LIBSVM.match(line)) for line in filled) > len(filled) and not HEADER.match(filled[0]):
-        return Layout("libsvm", LIBSVM_COLUMNS)
-    layout = text_layout(path, dict.fromkeys(columns, ()), lines)
-    named = sum(bool(name.strip()) for name in layout.names)
-    for number, line in enumerate(lines[: max(layout.header_line - 1, 0)], 1):
-        cells = csv.reader([line[: csv.field_size_limit()]], delimiter=layout.separator, skipinitialspace=True)
-        names = next(cells, [])
-        # No title is as wide as the table. This is the header, and a cell under it only looked like a name.
-        if sum(bool(name.strip()) for name in names) >= max(named, 2):
-            return Layout("csv", names, layout.separator, number)
-    return layout
+def _up_to(stream: io.BufferedIOBase, until: Mark | None) -> Fill:
+    return lambda room: stream.readinto(room[: until.offset - stream.tell()] if until else room)
 
 
 def _filled(batches: Iterator[pa.RecordBatch], skipped: int) -> Iterator[pa.Table]:
@@ -233,9 +231,3 @@ def _filled(batches: Iterator[pa.RecordBatch], skipped: int) -> Iterator[pa.Tabl
             held, rows = table.slice(BLOCK_ROWS).to_batches(), rows - BLOCK_ROWS
     if rows:
         yield pa.Table.from_batches(held).combine_chunks()
-
-
-def _past_header(head: bytes, lines: int) -> int:
-    if not lines:
-        return len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
-    return sum(map(len, head.splitlines(keepends=True)[:lines]))

@@ -18,7 +18,8 @@ from tidewise.tables.blocks import Block, column_text
 from tidewise.tables.decimals import plain_numbers
 
 LARGEST = float(np.finfo(np.float32).max)
-EVIDENCE = 20_000  # cells looked at to learn how a file writes decimals
+EVIDENCE = 20_000  # rows of a block that are looked at to learn how its file writes decimals
+DATE_EVIDENCE = 1000
 NO_SPARSE = Sparse(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
 
 
@@ -49,6 +50,14 @@ class Parser:
         labels = chunk.labels(self._label) if self._label else np.ones(len(rows), np.float32)
         return Rows(chunk.cells, numbers, sparse, labels)
 
+    def settle(self, block: Block) -> None:
+        """Note how the block's file writes decimals and dates, before its rows are mixed with other files'."""
+        chunk = Chunk(block, _spread(block, DATE_EVIDENCE), self.columns)
+        if self._numbers:
+            chunk.decimal_mark(self._numbers)
+        for column in self._times:
+            chunk.settle_dates(column)
+
 
 class Chunk:
     """Some rows of a block, cut into cells."""
@@ -62,41 +71,47 @@ class Chunk:
 
     def numbers(self, columns: Sequence[str]) -> Array:
         """(rows, columns), with NaN for an empty cell."""
-        places, commas = (
-            [self._columns.index(column) for column in columns],
-            self._block.source.spellings.get("decimal"),
-        )
-        if commas != "," and (plain := plain_numbers(self.cells, places)) is not None:
+        places, mark = [self._columns.index(column) for column in columns], self.decimal_mark(columns)
+        if mark != "," and (plain := plain_numbers(self.cells, places)) is not None:
             return plain
         text = column_text(self.cells, places)
         try:
-            if self._block.source.spellings.get("decimal") == ",":
+            if mark == ",":
                 raise pa.ArrowInvalid
             filled = pc.if_else(pc.is_in(text, pa.array(spelling.ABSENT, text.type)), None, text)
             values: Array = filled.cast(pa.float64()).to_numpy(zero_copy_only=False).reshape(-1, len(columns))
         except pa.ArrowInvalid:
-            mark = self.decimal_mark(columns)
             values = np.stack([self._each(column, lambda cell: spelling.number(cell, mark)) for column in columns], 1)
         for row, place in np.argwhere(np.abs(values) > LARGEST)[:1]:
             self._refuse(row, columns[place], "expected a finite number")
         return values
 
     def decimal_mark(self, columns: Sequence[str]) -> str | None:
-        """By the file's own cells, else by the convention of its separator."""
-        source = self._block.source
-        if "decimal" not in source.spellings:
-            cells = self._block.cells(np.arange(min(len(self._block), EVIDENCE)), columns)
-            marked = column_text(cells, range(len(columns))).unique()
-            marked = marked.filter(pc.match_substring_regex(marked, "[.,]"))
-            if mark := spelling.decimal_mark(marked[:EVIDENCE].to_pylist()):
-                source.spellings["decimal"] = mark
-        return source.spellings.get("decimal", "," if source.layout.separator == ";" else None)
+        """By the file's own cells, else by the convention of its separator. If None, each cell is read by itself."""
+        block, spellings = self._block, self._block.source.spellings
+        if "decimal" not in spellings and block.one_writer and "decimal" not in block.searched:
+            texts = column_text(block.cells(_spread(block, EVIDENCE), columns), range(len(columns))).unique()
+            marked = texts.filter(pc.match_substring_regex(texts, "[.,]"))[:EVIDENCE].to_pylist()
+            usual = block.source.layout.separator == ";" and any(map(spelling.is_doubtful, marked))
+            if mark := spelling.decimal_mark(marked) or "," * usual:
+                spellings["decimal"] = mark
+            block.searched.add("decimal")
+        return spellings.get("decimal")
+
+    def settle_dates(self, column: str) -> None:
+        """Note the file's format for the column, if these rows leave just one."""
+        spellings, key = self._block.source.spellings, f"time of {column}"
+        if key not in spellings:
+            texts = [text for text in self.text(column).unique().to_pylist() if spelling.plain_seconds(text) is None]
+            if len(fitting := spelling.time_formats(texts)) == 1:
+                spellings[key] = fitting[0]
 
     def times(self, column: str, layout: str | None) -> Array:
         def read(text: str) -> float:
             value = spelling.seconds(text, layout) if layout else None
             if value is None and (value := spelling.plain_seconds(text)) is None:
-                value = spelling.seconds(text, self._time_format(column))
+                usual = self._time_format(column)
+                value = spelling.seconds(text, usual) if usual else spelling.own_seconds(text)
             if value is None:
                 raise ValueError("expected a time such as 2026-01-31 14:05:00, or Unix time")
             return value
@@ -132,15 +147,12 @@ class Chunk:
             place = self._block.place(self._rows[owners[low]])
             raise InputError(f"{place}: expected INDEX:VALUE, and found {entries[low].as_py()[:60]!r}") from None
 
-    def _time_format(self, column: str) -> str:
-        spellings, key = self._block.source.spellings, f"time of {column}"
-        if key not in spellings:
-            texts = column_text(self._block.cells(np.arange(len(self._block)), [column]), 0).unique().to_pylist()
-            fitting = spelling.time_formats([text for text in texts if spelling.plain_seconds(text) is None])
-            if len(fitting) > 1:
-                raise ValueError("day or month could come first, so write it as 2026-01-31, or give the spec a format")
-            spellings[key] = fitting[0] if fitting else ""
-        return spellings[key]
+    def _time_format(self, column: str) -> str | None:
+        block, key = self._block, f"time of {column}"
+        if key not in block.source.spellings and block.one_writer and key not in block.searched:
+            block.searched.add(key)
+            Chunk(block, np.arange(len(block)), [column]).settle_dates(column)
+        return block.source.spellings.get(key)
 
     def _each(self, column: str, read: Callable[[str], float]) -> Array:
         """Apply `read` once to each different cell. It raises ValueError to refuse one."""
@@ -158,6 +170,10 @@ class Chunk:
         text = self.text(column)[int(row)].as_py()
         cell = repr(text[:60]) if text else "empty"
         raise InputError(f"{self._block.place(self._rows[row])}: {column} is {cell}; {why}")
+
+
+def _spread(block: Block, most: int) -> Array:
+    return np.linspace(0, len(block) - 1, min(len(block), most), dtype=np.int64)
 
 
 def _entries(entries: pa.Array) -> tuple[Array, Array]:

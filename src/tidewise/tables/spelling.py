@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from tidewise.tables.cells import CALENDARS, CLOCKS, EITHER, EPOCH_UNITS, SERIAL_DAYS, number_pattern
 
@@ -20,14 +21,19 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
     return None if not lead else "," if lead > 0 else "."
 
 
+def is_doubtful(text: str) -> bool:
+    """Like 1,234. With nothing else to go by, 1.234 has a decimal point, as it has in JSON."""
+    return "," in text and bool(AMBIGUOUS.fullmatch(_plain(text)))
+
+
 def number(text: str, mark: str | None) -> float:
-    """NaN for a cell that stands for none. Raises ValueError, saying why."""
+    """NaN for a cell that stands for none. With no `mark`, the cell shows its own. Raises ValueError, saying why."""
     if text in ABSENT:
         return math.nan
     text = _plain(text)
-    if mark is None and "," in text and AMBIGUOUS.fullmatch(text):
+    if mark is None and is_doubtful(text):
         raise ValueError("that could be decimals or thousands, so write the column with a decimal point only")
-    mark = mark or "."
+    mark = mark or ("." if NUMBERS["."].fullmatch(text) else ",")
     if not NUMBERS[mark].fullmatch(text) or not any(map(str.isdigit, text)):
         raise ValueError("expected a number")
     return float(text.replace("," if mark == "." else ".", "").replace(",", "."))
@@ -57,14 +63,28 @@ def seconds(text: str, layout: str) -> float | None:
         return None
 
 
+def own_seconds(text: str) -> float | None:
+    """Of a date that shows its own format. Raises ValueError if it could be read two ways."""
+    readings = {seconds(text, layout) for layout in _formats_like(re.sub(r"\d", "1", text))} - {None}
+    if len(readings) > 1:
+        raise ValueError("day or month could come first, so write it as 2026-01-31, or give the spec a format")
+    return readings.pop() if readings else None
+
+
 def time_formats(texts: Sequence[str]) -> list[str]:
-    """The formats that read every cell that any format reads. More than one is left only if they disagree."""
+    """The formats that read every cell that any format reads."""
     fitting = FORMATS
     for text in texts:
         fitting = [layout for layout in fitting if seconds(text, layout) is not None] or fitting
         if len(fitting) == 1 or fitting is FORMATS:
             return [] if fitting is FORMATS else fitting
-    return list({tuple(seconds(text, layout) for text in texts): layout for layout in fitting}.values())
+    return fitting if texts else []
+
+
+@lru_cache(1024)
+def _formats_like(shape: str) -> list[str]:
+    """Trying every format is slow, and dates that differ only in their digits have the same few."""
+    return [layout for layout in FORMATS if seconds(shape, layout) is not None]
 
 
 def _plain(text: str) -> str:

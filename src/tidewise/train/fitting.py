@@ -1,7 +1,9 @@
 """A job from start to end: the spec, the workers and shards, the bundle and its quality."""
 
 import secrets
-from contextlib import ExitStack, closing
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, count
 from pathlib import Path
@@ -13,13 +15,14 @@ from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import Bundle
 from tidewise.features.scorer import Scorer
-from tidewise.tables.log import STDIN, Log, Pipe
+from tidewise.tables.log import STDIN, Log
+from tidewise.tables.pipe import Pipe
 from tidewise.train.client import Contact, ShardClient
 from tidewise.train.export import bundle_of, with_int8
 from tidewise.train.following import POLL_S, follow
 from tidewise.train.group import Group, launched, launcher_group, master_address, own_address
-from tidewise.train.inference import OneClassError
 from tidewise.train.job import Job, Start, afresh, resumed
+from tidewise.train.labels import OneClassError
 from tidewise.train.loader import BatchLoader
 from tidewise.train.models import MODELS, learner_of, recipe_of, settings_of
 from tidewise.train.output import writing
@@ -28,6 +31,7 @@ from tidewise.train.quality import Quality, ranking_quality, retrieval_quality
 from tidewise.train.scheduler import Scheduler
 from tidewise.train.server import ParameterServer, staleness_of
 from tidewise.train.shard import Shard
+from tidewise.train.shuffling import FOLDER as SHUFFLED
 from tidewise.train.store import EmbeddingStore, LocalStore
 from tidewise.train.trainer import Trainer
 
@@ -73,6 +77,9 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
     with ExitStack() as stack:
         if first:
             stack.enter_context(writing(job.out, start.checkpoint.spec, job.spec, resuming=bool(start.folder)))
+            stack.enter_context(_dropping_the_copy(job.out))
+            if (label := start.checkpoint.spec.label) and (job.follow or job.epochs == 0):  # these print no figures
+                launcher.note(label.meaning(recipe_of(job.model).towers))
         if job.epochs == 0:
             return None
         say = launcher.note if first else lambda _: None
@@ -85,7 +92,7 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
 
             whole = _absolute(job)
             start = start._replace(folder=start.folder and whole.out / FOLDER / start.folder.name)
-            last = supervise(whole, start, launcher, scheduler)
+            last = supervise(whole, start, launcher, scheduler) if _shuffled(job, start, launcher) else None
         else:
             store: EmbeddingStore = LocalStore(settings_of(start.checkpoint.settings).table())
             if job.shards or job.address:
@@ -95,12 +102,38 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
             if job.follow:
                 log.columns, log.partly = trainer.loader.columns, False
                 return follow(job, trainer, log, store, launcher)  # type: ignore[func-returns-value]
-            last = trainer.run()
+            last = None
+            with suppress(InterruptedError):  # while shuffling
+                last = trainer.run()
             del trainer, store  # the export needs the memory
         if last is None:
             where = f"at a checkpoint in {job.out}; go on with --resume" if checkpoints(job.out) else "before any step"
             raise StoppedError(f"stopped {where}")
         return _conclude(job, last) if first else None
+
+
+def _shuffled(job: Job, start: Start, launcher: Group) -> bool:
+    """Make the copy that the workers share before any of them starts. False if asked to stop first."""
+    checkpoint, seed = start.checkpoint, settings_of(start.checkpoint.settings).seed
+    loader = BatchLoader(checkpoint.spec, 1, seed, job.held_share, launcher, job.teacher, job.out / SHUFFLED)
+    with suppress(InterruptedError):
+        loader.shuffle(Log(job.data, loader.columns), checkpoint.position)
+        return True
+    return False
+
+
+@contextmanager
+def _dropping_the_copy(out: Path) -> Iterator[None]:
+    """A run that is stopped leaves the shuffled copy for the one that resumes."""
+    stopped = False
+    try:
+        yield
+    except StoppedError:
+        stopped = True
+        raise
+    finally:
+        if not stopped:
+            shutil.rmtree(out / SHUFFLED, ignore_errors=True)
 
 
 def _under_a_launcher(job: Job, start: Start, launcher: Group) -> Path | None:
@@ -150,8 +183,8 @@ def _conclude(job: Job, last: Path) -> Outcome:
     learner.restore(read_arrays(folder / DENSE))
     bundle = bundle_of(job.out, best, learner.graph(), folder)
     scorer, quality = Scorer(job.out, bundle), Quality()
-    loader = BatchLoader(best.spec, 2048, 0, job.held_share, Group())
-    held = loader.validation(Log(job.validation or job.data, loader.columns), bool(job.validation))
+    loader = BatchLoader(best.spec, 2048, settings.seed, job.held_share, Group(), scratch=job.out / SHUFFLED)
+    held = loader.validation(Log(job.validation or job.data, loader.columns), bool(job.validation), final.position)
     if held and recipe_of(job.model).towers:
         quality = retrieval_quality(scorer, held)
     elif held:

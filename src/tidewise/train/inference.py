@@ -1,8 +1,8 @@
-"""A spec, worked out from a log's first rows."""
+"""A spec, worked out from a sample of a log's rows."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,13 +15,14 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.curves import label as spelt
 from tidewise.contracts.spec import LIST_SEPARATOR, Feature, Label, Spec, Tower
 from tidewise.tables import spelling
-from tidewise.tables.blocks import Block
-from tidewise.tables.parsing import Chunk, class_of
+from tidewise.tables.blocks import Block, Source
+from tidewise.tables.sampling import Sample
+from tidewise.train.labels import OneClassError as OneClassError
+from tidewise.train.labels import infer_label as infer_label
 
 LABELS = ("label", "click", "clicked", "is_click", "y", "target", "class", "converted")
 USERS = ("user", "user_id", "userid", "household", "household_id", "customer", "customer_id", "query")
 ITEMS = ("item", "item_id", "itemid", "product", "product_id", "movie_id", "movieid", "ad_id", "document", "title")
-SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 2_000_000
 BUCKETS, SPARSE_FIELDS = 16, 16
 JAGGED = 2.5  # the mean chi-square between neighbours' counts, which chance alone puts at 1
 MOSTLY = 0.95  # of a column's cells must be of a kind for the rest to be faults
@@ -32,13 +33,9 @@ COMPACT_TIMES = ("%Y%m%d", "%y%m%d%H")
 UNIX_TIMES = 6e8, 4e9  # 1989 to 2096
 
 
-class OneClassError(InputError):
-    """A log that is still growing may yet show the other."""
-
-
-def column_named(block: Block, given: str | None, usual: Sequence[str], flag: str) -> str:
+def column_named(block: Block | Source, given: str | None, usual: Sequence[str], flag: str) -> str:
     """As the file spells it."""
-    source = block.source
+    source = block.source if isinstance(block, Block) else block
     found = given.strip().casefold() if given else next((name for name in usual if name in source.places), None)
     if found is None:
         names = ", ".join(repr(name[:40]) for name in source.layout.names[:30])
@@ -46,46 +43,26 @@ def column_named(block: Block, given: str | None, usual: Sequence[str], flag: st
     return source.layout.names[source.place_of(found)].strip()
 
 
-def infer_label(blocks: Iterable[Block], column: str, positive: str | None) -> Label:
-    """Reads on until it has seen two classes. The commonest two count, so that a stray third is the one refused."""
-    counts, texts, name = Counter[tuple[float, str]](), dict[tuple[float, str], str](), column.casefold()
-    for block in filter(None, blocks):
-        for text, count in Counter(Chunk(block, np.arange(len(block)), [name]).text(name).to_pylist()).items():
-            if text:
-                counts[class_of(text)] += count
-                texts.setdefault(class_of(text), text)
-        if len(counts) > 1:
-            break
-    if len(counts) < 2:
-        found = f"is {texts.popitem()[1]!r} in every row" if texts else "is empty"
-        raise OneClassError(f"the label {column!r} {found}; training needs rows of two classes")
-    classes = sorted(each for each, _ in counts.most_common(2))
-    if positive is not None:
-        if class_of(positive) not in classes:
-            raise InputError(f"--positive is {positive!r}; the labels are {' and '.join(texts[c] for c in classes)}")
-        classes.sort(key=lambda each: each == class_of(positive))
-    return Label(column=column, negative=texts[classes[0]], positive=texts[classes[1]])
-
-
-def infer_spec(block: Block, label: Label | None, pair: tuple[str, str] | None = None) -> Spec:
+def infer_spec(rows: Sample | Block, label: Label | None, pair: tuple[str, str] | None = None) -> Spec:
     """`pair` names the user's and the item's columns. Another column joins the tower whose column settles it."""
-    source = block.source
+    sample = rows if isinstance(rows, Sample) else Sample([rows])
+    source = sample.source
+    assert source is not None
     if source.layout.kind == "libsvm":
         return Spec(label=label, features=(Feature(name="features", kind="sparse", fields=SPARSE_FIELDS),))
     names = [
         name.strip() for name in source.layout.names if name.strip() and (not label or name.strip() != label.column)
     ]
-    count = min(len(block), SAMPLE_ROWS, SAMPLE_CELLS // max(len(names), 1))
-    rows = np.linspace(0, len(block) - 1, count, dtype=np.int64)
-    chunk = Chunk(block, rows, [name.casefold() for name in names])
-    texts = {name: chunk.text(name.casefold()).to_pylist() for name in names}
-    mark = chunk.decimal_mark([name.casefold() for name in names]) if names else None
-    features = []
+    aligned, features = sample.aligned() if pair else {}, []
     for name in names:
-        tower = _tower(name, texts, pair) if pair else None
+        tower = _tower(name, aligned, pair) if pair else None
         if tower or not pair:
-            found = _features(name, texts[name], mark, leading=name in (pair or ()))
-            features += [Feature(**each, tower=tower) for each in found]
+            texts, leading = sample.filled(name.casefold()), name in (pair or ())
+            if leading or not (NAMES_A_ROW.match(name) and len(set(texts)) == min(sample.rows, sample.most)):
+                features += [
+                    Feature(**each, tower=tower) for each in _features(name, texts, sample.decimal_mark, leading)
+                ]
+    sample.require(feature.source for feature in features)
     if not features:
         raise InputError(f"{source.path} has no column to learn from, besides the label")
     try:
@@ -97,11 +74,12 @@ def infer_spec(block: Block, label: Label | None, pair: tuple[str, str] | None =
 def _tower(name: str, texts: dict[str, list[str]], pair: tuple[str, str]) -> Tower | None:
     if name in pair:
         return "user" if name == pair[0] else "item"
-    if len(set(texts[name])) == 1:
+    own = texts[name.casefold()]
+    if len(set(own)) == 1:
         return None
-    for tower, leader in (("item", pair[1]), ("user", pair[0])):
-        repeats = len(texts[leader]) - len(set(texts[leader]))
-        clashes = len(set(zip(texts[leader], texts[name], strict=True))) - len(set(texts[leader]))
+    for tower, leader in (("item", texts[pair[1].casefold()]), ("user", texts[pair[0].casefold()])):
+        repeats = len(leader) - len(set(leader))
+        clashes = len(set(zip(leader, own, strict=True))) - len(set(leader))
         if name.casefold().startswith(f"{tower}_") or clashes < (1 - MOSTLY) * repeats:
             return "item" if tower == "item" else "user"
     return None
@@ -109,10 +87,7 @@ def _tower(name: str, texts: dict[str, list[str]], pair: tuple[str, str]) -> Tow
 
 def _features(name: str, texts: list[str], mark: str | None, leading: bool) -> Iterator[dict[str, Any]]:
     """The user's or the item's own column, which is `leading`, is never a number."""
-    counts = Counter({text: count for text, count in Counter(texts).items() if text not in spelling.ABSENT})
-    filled = counts.total()
-    if NAMES_A_ROW.match(name) and len(counts) == len(texts) and not leading:
-        return
+    counts, filled = Counter(texts), len(texts)
     values = {} if leading or NAMES_AN_ID.search(name) else _numbers(counts, mark)
     whole = all(value.is_integer() for value in values.values())
     numeric = sum(counts[text] for text in values) >= max(filled * (1 if whole and len(counts) < 50 else MOSTLY), 1)
@@ -159,7 +134,7 @@ def _numbers(counts: Counter[str], mark: str | None) -> dict[str, float]:
     values, failures = {}, 0
     for text in counts:
         try:
-            if abs(value := spelling.number(text, mark or ".")) < 1e38:
+            if abs(value := spelling.number(text, mark or ("." if spelling.is_doubtful(text) else None))) < 1e38:
                 values[text] = value
         except ValueError:
             if (failures := failures + counts[text]) > (1 - MOSTLY) * counts.total():

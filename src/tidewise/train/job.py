@@ -1,21 +1,26 @@
 """What a user asks to have trained, and the checkpoint that the work starts from."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tidewise._errors import InputError
 from tidewise.contracts.bundle import MANIFEST
 from tidewise.contracts.checkpoint import FOLDER, Checkpoint, checkpoints
-from tidewise.contracts.model import Bundle, holds_a_model
-from tidewise.contracts.spec import Spec
-from tidewise.tables.blocks import Block
+from tidewise.contracts.model import GRAPH_MODELS, Bundle, holds_a_model
+from tidewise.contracts.position import Position
+from tidewise.contracts.spec import Label, Spec
 from tidewise.tables.log import BLOCK_ROWS, STDIN, Log
-from tidewise.train.inference import ITEMS, LABELS, USERS, column_named, infer_label, infer_spec
+from tidewise.tables.parsing import class_of
+from tidewise.tables.sampling import Sample
+from tidewise.train.inference import ITEMS, LABELS, USERS, column_named, infer_spec
+from tidewise.train.labels import infer_label, label_of
 from tidewise.train.models import recipe_of, settings_of
+from tidewise.train.resuming import position_in, refuse_other_rows, upgraded
 from tidewise.train.table import Table
 
 LEAST_STEPS, LEAST_BATCH = 100, 32  # a small log gets smaller batches, so that a pass still has so many steps
@@ -94,6 +99,28 @@ class Start(NamedTuple):
 
 
 def resumed(job: Job, say: Callable[[str], None]) -> Start | None:
+    """The checkpoint to go on from, placed in the log as that is now."""
+    start = newest(job, say)
+    if start is None or job.model in GRAPH_MODELS or job.data == STDIN:
+        return start
+    checkpoint, folder = start
+    if not recipe_of(job.model).learner:
+        refuse_other_rows(job.data, checkpoint)
+        return start
+    if checkpoint.version == 1:
+        checkpoint = checkpoint.model_copy(
+            update={"version": 2, "position": upgraded(job.data, checkpoint, job.follow, say)}
+        )
+    position, course = checkpoint.position if job.follow else position_in(job.data, checkpoint, say), checkpoint.course
+    if position.first_epoch != checkpoint.position.first_epoch:  # new rows are added to the model that was exported
+        if folder and course.best not in (None, folder.name):
+            folder = folder.with_name(str(course.best))
+            course = Checkpoint.load(folder).course
+        course = course.model_copy(update={"epochs": position.epoch, "validation_loss": [], "best": None})
+    return Start(checkpoint.model_copy(update={"position": position, "course": course}), folder)
+
+
+def newest(job: Job, say: Callable[[str], None]) -> Start | None:
     """The newest checkpoint that is whole. Following starts from the one whose model was exported."""
     folders = checkpoints(job.out) if job.resume or job.follow else []
     for folder in reversed(folders):
@@ -112,6 +139,7 @@ def resumed(job: Job, say: Callable[[str], None]) -> Start | None:
         changed = [name for name in FIXED if getattr(settings, name) != getattr(before, name)]
         changed += ["model"] * (checkpoint.model != model_name(job.model))
         changed += ["spec"] * bool(job.spec and _completed(Spec.load(job.spec), job) != checkpoint.spec)
+        changed += ["--label or --positive"] * _names_another(job, checkpoint.spec.label)
         changed += ["--holdout or --validation"] * (checkpoint.holdout != job.held_share and not job.follow)
         if changed:
             raise InputError(f"{folder} was trained with another {changed[0]}; to start afresh, choose another --out")
@@ -123,23 +151,27 @@ def resumed(job: Job, say: Callable[[str], None]) -> Start | None:
 
 
 def afresh(job: Job, log: Log) -> Start:
-    recipe, blocks = recipe_of(job.model), filter(None, log.blocks())
-    if (first := next(blocks, None)) is None:
+    """This reads the whole log: to find its rows, and to infer the spec from a sample of them all."""
+    recipe, sample = recipe_of(job.model), Sample()
+    given = Spec.load(job.spec) if job.spec else None
+    blocks = filter(None, log.blocks())
+    position = Position().over(
+        log.parts(islice(blocks, 1 if job.follow else None) if given else map(sample.add, blocks))
+    )
+    if not position.rows:
         raise InputError(f"{job.data} has no rows")
-    spec = _completed(Spec.load(job.spec) if job.spec else _inferred(job, first, blocks), job)
-    defaults = recipe.defaults
-    if len(first) < BLOCK_ROWS and not job.follow:
-        rows = len(first)
-        for block in log.blocks({log.name_of(first.source.path): first.end}):
-            if (rows := rows + len(block)) >= BLOCK_ROWS:
-                break
-        else:
-            batch = max(rows // LEAST_STEPS, LEAST_BATCH * (8 if recipe.towers else 1))
-            defaults = {**defaults, **recipe.when_small, "batch": min(batch, settings_of(defaults).batch)}
+    spec, defaults = _completed(given or _inferred(job, sample, log), job), recipe.defaults
+    if position.rows < BLOCK_ROWS and not job.follow:
+        batch = max(position.rows // LEAST_STEPS, LEAST_BATCH * (8 if recipe.towers else 1))
+        defaults = {**defaults, **recipe.when_small, "batch": min(batch, settings_of(defaults).batch)}
     settings = settings_of({**defaults, **job.settings})
     Table(**settings.table())  # a bad setting fails here, before any worker has started
     checkpoint = Checkpoint(
-        model=model_name(job.model), settings=settings.model_dump(), spec=spec, holdout=job.held_share
+        model=model_name(job.model),
+        settings=settings.model_dump(),
+        spec=spec,
+        holdout=job.held_share,
+        position=Position() if job.follow else position,
     )
     return Start(checkpoint, None)
 
@@ -149,14 +181,26 @@ def model_name(model: str) -> str:
     return model.rsplit(":", 1)[-1]
 
 
-def _inferred(job: Job, first: Block, later: Iterator[Block]) -> Spec:
+def _names_another(job: Job, label: Label | None) -> bool:
+    if label is None:
+        return False
+    column, positive = job.label or label.column, label.positive if job.positive is None else job.positive
+    return (column.strip().casefold(), class_of(positive)) != (label.column.casefold(), class_of(label.positive))
+
+
+def _inferred(job: Job, sample: Sample, log: Log) -> Spec:
     label = pair = None
-    towers = recipe_of(job.model).towers
-    if not towers or job.label or any(name in first.source.places for name in LABELS):
-        label = infer_label(chain([first], later), column_named(first, job.label, LABELS, "--label"), job.positive)
+    source, towers = sample.source, recipe_of(job.model).towers
+    assert source is not None
+    if not towers or job.label or any(name in source.places for name in LABELS):
+        column = column_named(source, job.label, LABELS, "--label")
+        try:
+            label = label_of(Counter(sample.filled(column.casefold())), column, job.positive)
+        except InputError:  # a class may be too rare for the sample
+            label = infer_label(log.blocks(), column, job.positive)
     if towers:
-        pair = column_named(first, job.user, USERS, "--user"), column_named(first, job.item, ITEMS, "--item")
-    return infer_spec(first, label, pair)
+        pair = column_named(source, job.user, USERS, "--user"), column_named(source, job.item, ITEMS, "--item")
+    return infer_spec(sample, label, pair)
 
 
 def _completed(spec: Spec, job: Job) -> Spec:

@@ -1,6 +1,6 @@
 """The data loader. Each worker has its own reader, which fills a bounded queue from a thread.
 
-Every worker finds the same blocks, shuffles them alike and cuts the same steps. It then parses only its own rows of
+Every worker finds the same buckets, shuffles them alike and cuts the same steps. It then parses only its own rows of
 each step. So the steps do not depend on the number of workers, and one position holds for all of them.
 """
 
@@ -16,23 +16,25 @@ from typing import Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.checkpoint import Position
 from tidewise.contracts.model import Bundle
+from tidewise.contracts.position import Position
 from tidewise.contracts.spec import Spec
 from tidewise.features import index
 from tidewise.features.pooling import Tokens
 from tidewise.features.transform import Transform
 from tidewise.tables.blocks import Block
 from tidewise.tables.log import Log
+from tidewise.tables.mixing import Mixture
 from tidewise.tables.parsing import Parser
 from tidewise.train.group import Group
 from tidewise.train.models import Batch
+from tidewise.train.shuffling import ShuffledLog
+from tidewise.train.stepping import joined, taken
 
 Item = TypeVar("Item")
 
 QUEUED_STEPS = 64
 PARSED_CELLS = 2**17  # at a time: enough to hide Python's part, and few enough for the cache
-HELD_FROM_ROWS = 1_000_000  # rows are held out of these first ones only, so that reading them again is quick
 MAX_VALIDATION_ROWS = 500_000
 TEACHER_SHARE = 0.7  # of a distilled model's target; the rest is the label
 
@@ -42,12 +44,25 @@ class Step(NamedTuple):
     position: Position  # after it
     done: float  # of this pass
     rows: int  # of all workers
+    ends_bucket: bool
 
 
 class BatchLoader:
+    """A large log's shuffled copy goes in `scratch`, which workers share, or else in the system's temporary folder."""
+
     def __init__(
-        self, spec: Spec, batch: int, seed: int, holdout: float, group: Group, teacher: Path | None = None
+        self,
+        spec: Spec,
+        batch: int,
+        seed: int,
+        holdout: float,
+        group: Group,
+        teacher: Path | None = None,
+        scratch: Path | None = None,
     ) -> None:
+        self._scratch = scratch
+        self._whole: tuple[Log, Position] | None = None
+        self._shuffled: tuple[Log, ShuffledLog] | None = None
         self._parser, self._transform = Parser(spec), Transform(spec)
         self._batch, self._seed, self._holdout, self._group = batch, seed, holdout, group
         self.columns, self._teacher = self._parser.columns, None
@@ -58,45 +73,50 @@ class BatchLoader:
             self._teacher = Parser(bundle.spec, labelled=False), Scorer(teacher, bundle, float32=True)
             self.columns = list(dict.fromkeys(self.columns + bundle.spec.columns))
 
+    def shuffle(self, log: Log, position: Position) -> list[int]:
+        """Make the shuffled copy now, if the log needs one. Returns the rows of each bucket."""
+        return self._shuffled_log(log, self._placed(log, position)).counts(self._group.stopping)
+
     def steps(self, log: Log, position: Position) -> Iterator[Step]:
-        """The rest of a pass."""
-        before = sum(mark.rows for mark in position.marks.values())
-        done = None
-        for block in log.blocks(position.marks, position.block):
-            name = log.name_of(block.source.path)
-            rows = np.flatnonzero(~self._held(block, before))
-            np.random.default_rng([self._seed, position.epoch, before]).shuffle(rows)
-            inside = position.model_copy(update={"block": (name, len(block))})
-            taken, before = position.taken * (position.block == inside.block), before + len(block)
-            position = Position(epoch=position.epoch).model_copy(update={"marks": {**position.marks, name: block.end}})
-            start = (block.done * block.start.rows / max(block.end.rows, 1)) if done is None else done
-            for batch in self.batches(block, rows[taken:], taught=True):
-                count = min(self._batch, len(rows) - taken)
-                taken += count
-                at = inside.model_copy(update={"taken": taken}) if taken < len(rows) else position
-                yield Step(batch, at, start + (block.done - start) * taken / len(rows), count)
-            done = block.done
+        """The rest of a pass over the position's parts or, if it has none, over all that lies past its marks."""
+        position = self._placed(log, position)
+        shuffled, counts = self._shuffled_log(log, position), self.shuffle(log, position)
+        done, end, total = position.taken, 0, sum(counts)
+        for number in np.random.default_rng([self._seed, position.epoch]).permutation(len(counts)).tolist():
+            if done < (end := end + counts[number]):
+                rows = np.random.default_rng([self._seed, position.epoch, number]).permutation(counts[number])
+                for batch in self.batches(shuffled.bucket(number), rows[done - end :], taught=True):
+                    count = min(self._batch, end - done)
+                    done += count
+                    yield Step(batch, position.model_copy(update={"taken": done}), done / total, count, done == end)
 
-    def validation(self, log: Log, everything: bool) -> list[Batch]:
-        """This worker's part of the rows that were held out, or of all the rows of a log kept for that."""
-        batches, before = list[Batch](), 0
-        if everything or self._holdout:
-            for block in log.blocks():
-                rows = np.arange(len(block))
-                rows = rows[: MAX_VALIDATION_ROWS - before] if everything else rows[self._held(block, before)]
-                batches += self.batches(block, np.random.default_rng(0).permutation(rows))
-                before += len(block)
-                if before >= (MAX_VALIDATION_ROWS if everything else HELD_FROM_ROWS):
-                    break
-        return batches
+    def steps_in(self, block: Block, position: Position) -> Iterator[Step]:
+        """Of a block that cannot be read again, and so does not move the position."""
+        rows = np.random.default_rng([self._seed, position.epoch, block.start.rows]).permutation(len(block))
+        for first, batch in zip(range(0, len(rows), self._batch), self.batches(block, rows, taught=True), strict=True):
+            yield Step(batch, position, 0.0, min(self._batch, len(rows) - first), first + self._batch >= len(rows))
 
-    def _held(self, block: Block, before: int) -> Array:
-        if before >= HELD_FROM_ROWS:
-            return np.zeros(len(block), bool)
-        ordinals = before + np.arange(len(block))
-        return (index.shard_of(ordinals, 2**20) < self._holdout * 2**20) & (ordinals < HELD_FROM_ROWS)
+    def validation(self, log: Log, everything: bool, position: Position | None = None) -> list[Batch]:
+        """This worker's part of the rows that were held out, or of a sample of a log that is kept for judging."""
+        if everything:
+            whole = Position().over(log.parts(log.blocks()))
+            held = ShuffledLog(log, whole, [self._parser], 0, 1.0, None, MAX_VALIDATION_ROWS).held()
+        elif self._holdout:
+            held = self._shuffled_log(log, self._placed(log, position or Position())).held()
+        else:
+            return []
+        return list(self.batches(held, np.random.default_rng(0).permutation(len(held))))
 
-    def batches(self, block: Block, rows: Array, taught: bool = False) -> Iterator[Batch]:
+    def labels(self, block: Block) -> Array:
+        """It parses every cell, and so raises now what learning the rows would."""
+        step, labels = max(PARSED_CELLS // len(self.columns), 1), [np.zeros(0, np.float32)]
+        for first in range(0, len(block), step):
+            rows = np.arange(first, min(first + step, len(block)))
+            own, *_ = [parser(block, rows) for parser in self._parsers]
+            labels.append(own.labels)
+        return np.concatenate(labels)
+
+    def batches(self, block: Block | Mixture, rows: Array, taught: bool = False) -> Iterator[Batch]:
         rank, bounds = self._group.rank, np.cumsum([0, *self._group.shares])
         low, high = bounds[rank : rank + 2] / bounds[-1]
         steps = (rows[start : start + self._batch] for start in range(0, len(rows), self._batch))
@@ -104,14 +124,45 @@ class BatchLoader:
         together = max(int(PARSED_CELLS / (high - low) / self._batch / len(self.columns)), 1)
         for first in range(0, len(shares), together):
             own = np.concatenate(shares[first : first + together])
-            parsed = self._parser(block, own)
-            tokens, labels, start = self._transform(parsed), parsed.labels, 0
-            if self._teacher and taught:
-                parser, scorer = self._teacher
-                labels += TEACHER_SHARE * (scorer(scorer.transform(parser(block, own))) - labels)
+            tokens, labels = (
+                self._read(block, own, taught) if isinstance(block, Block) else self._mix(block, own, taught)
+            )
+            start = 0
             for share in shares[first : first + together]:
                 yield batch_of(tokens.between(start, start + len(share)), labels[start : start + len(share)])
                 start += len(share)
+
+    @property
+    def _parsers(self) -> list[Parser]:
+        return [self._parser, self._teacher[0]] if self._teacher else [self._parser]
+
+    def _read(self, block: Block, rows: Array, taught: bool) -> tuple[Tokens, Array]:
+        parsed = self._parser(block, rows)
+        tokens, labels = self._transform(parsed), parsed.labels
+        if self._teacher and taught:
+            parser, scorer = self._teacher
+            labels += TEACHER_SHARE * (scorer(scorer.transform(parser(block, rows))) - labels)
+        return tokens, labels
+
+    def _mix(self, mixture: Mixture, rows: Array, taught: bool) -> tuple[Tokens, Array]:
+        read = [(*self._read(block, own, taught), places) for block, own, places in mixture.by_block(rows)]
+        tokens, labels, places = zip(*read, strict=True)
+        if len(read) == 1:
+            return tokens[0], labels[0]
+        order = np.concatenate(places).argsort()
+        return taken(joined(tokens), order), np.concatenate(labels)[order]
+
+    def _placed(self, log: Log, position: Position) -> Position:
+        if position.parts:
+            return position
+        if self._whole is None or self._whole[0] is not log:
+            self._whole = log, position.over(log.parts(log.unread(position.marks)[1]))
+        return position.model_copy(update={"parts": self._whole[1].parts, "held_among": self._whole[1].held_among})
+
+    def _shuffled_log(self, log: Log, position: Position) -> ShuffledLog:
+        if self._shuffled is None or self._shuffled[0].path != log.path or not self._shuffled[1].covers(position):
+            self._shuffled = log, ShuffledLog(log, position, self._parsers, self._seed, self._holdout, self._scratch)
+        return self._shuffled[1]
 
 
 def batch_of(tokens: Tokens, labels: Array) -> Batch:

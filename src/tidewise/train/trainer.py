@@ -13,13 +13,15 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts import checkpoint as stored
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
-from tidewise.contracts.checkpoint import Checkpoint, Course, Position
+from tidewise.contracts.checkpoint import Checkpoint, Course
+from tidewise.contracts.position import Position
 from tidewise.features.pooling import pool, unpool
 from tidewise.tables.log import Log
 from tidewise.train.group import Group
 from tidewise.train.job import Job, Start
 from tidewise.train.loader import Ahead, BatchLoader, Step
 from tidewise.train.models import Batch, learner_of, settings_of
+from tidewise.train.shuffling import FOLDER as SHUFFLED
 from tidewise.train.store import EmbeddingStore
 
 MEETING_STEPS, MEETING_S = 32, 0.5  # workers agree at least so often on progress, on saving and on stopping
@@ -64,7 +66,7 @@ class Trainer:
         self.position, self.course = start.checkpoint.position, start.checkpoint.course.model_copy(deep=True)
         self.learner = learner_of(job.model, self.spec, self.settings, job.threads_each(group.size))
         self.loader = BatchLoader(
-            self.spec, self.settings.batch, self.settings.seed, job.held_share, group, job.teacher
+            self.spec, self.settings.batch, self.settings.seed, job.held_share, group, job.teacher, job.out / SHUFFLED
         )
         self.saved = start.folder
         self._saved_s = self._met_s = time.monotonic()
@@ -103,10 +105,11 @@ class Trainer:
         """Passes until the validation loss stops falling. Returns the last checkpoint, or None if asked to stop."""
         job, log = self._job, Log(self._job.data, self.loader.columns)
         if not self.course.steps:
+            self.loader.shuffle(log, self.position)
             self._validation()  # a bad row among them fails now, and not after a pass
         while self.course.epochs == self.position.epoch or self._wants_more():
             if self.course.epochs > self.position.epoch:
-                self.position = Position(epoch=self.course.epochs)
+                self.position = self.position.model_copy(update={"epoch": self.course.epochs, "taken": 0})
             if not self.learn(self.loader.steps(log, self.position)):
                 self.save()
                 return None
@@ -219,7 +222,7 @@ class Trainer:
         if self._held is None:
             job = self._job
             self._held = self.loader.validation(
-                Log(job.validation or job.data, self.loader.columns), bool(job.validation)
+                Log(job.validation or job.data, self.loader.columns), bool(job.validation), self.position
             )
         return self._held
 
@@ -233,8 +236,11 @@ class Trainer:
         return [float(total / rows)] if rows else []
 
     def _wants_more(self) -> bool:
-        course, most = self.course, self._job.epochs
-        if course.epochs >= (most or (MAX_EPOCHS if course.validation_loss and course.rows < ENOUGH_ROWS else 1)):
+        course, most, before = self.course, self._job.epochs, self.position.first_epoch
+        if most and most <= before:  # all went to earlier rows, and the new ones get as many
+            most += before
+        usual = MAX_EPOCHS if course.validation_loss and course.rows < ENOUGH_ROWS else 1
+        if course.epochs >= (most or before + usual):
             return False
         return _passes_since_best(course) < (SHORT_PATIENCE if course.steps < SHORT_STEPS * course.epochs else PATIENCE)
 

@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.checkpoint import Checkpoint, Position
+from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.features import index
 from tidewise.tables.log import Log
 from tidewise.train.client import Contact
@@ -62,8 +63,8 @@ class WorkerTask:
         store = LocalStore({**settings_of(self._first.settings).table(), "max_bytes": None})
         job = replace(self._job, follow=True, threads=1)  # which writes no checkpoint
         trainer = Trainer(job, Start(self._first, None), Group(), store)
-        steps = trainer.loader.steps(Log(job.data, trainer.loader.columns), Position())
-        trainer.learn(step for _, step in zip(range(1), steps, strict=False))
+        blocks = filter(None, Log(job.data, trainer.loader.columns).blocks())
+        trainer.learn(islice(trainer.loader.steps_in(next(blocks), trainer.position), 1))
         index.find(index.index_of(keys := np.arange(2)), index.shard_of(keys, 2))
         if trainer.learner.state():
             import_module("torch.distributed")

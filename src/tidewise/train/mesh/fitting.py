@@ -6,12 +6,12 @@ from dataclasses import replace
 from tidewise._errors import InputError
 from tidewise.train import fitting
 from tidewise.train.group import Group, launched
-from tidewise.train.job import Job, resumed
+from tidewise.train.job import Job, newest
 from tidewise.train.models import recipe_of, settings_of
 
 
 def fit(job: Job, launcher: Group) -> fitting.Outcome | None:
-    earlier = resumed(job, lambda _: None)
+    earlier = newest(job, lambda _: None)
     given = {"mesh": None, **job.settings}  # a checkpoint's own mesh no longer holds
     settings = settings_of({**(earlier.checkpoint.settings if earlier else recipe_of(job.model).defaults), **given})
     if settings.width % settings.heads:

@@ -114,6 +114,8 @@ def read_graph(job: Job) -> Graph:
     weighted, edges, weights = WEIGHT in first.source.places and WEIGHT not in pair.columns, [], []
     for block in chain([first], blocks):
         edges.append(numbering(block, pair))
+        if not weighted and WEIGHT in block.source.places and WEIGHT not in pair.columns:
+            raise InputError(f"{block.source.path} has weights, and the first edges have none; give every edge one")
         weights += [_weights(block)] if weighted else []
     keys, names, last = numbering.listing()
     if (source.casefold(), target.casefold()) not in ENDS and not bipartite:

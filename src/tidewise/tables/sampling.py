@@ -1,0 +1,117 @@
+"""A random sample of each column's cells, drawn evenly from a whole log in one reading and in bounded memory."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidewise._errors import InputError
+from tidewise.contracts.arrays import Array
+from tidewise.tables import scanning
+from tidewise.tables.blocks import Block, Source, as_arrow
+from tidewise.tables.parsing import Chunk
+from tidewise.tables.spelling import ABSENT
+
+SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 2_000_000
+READ_CELLS = 2**20  # at a time
+LONGEST = 1000  # characters of a cell that are kept
+
+
+class Reservoir:
+    """The filled cells whose rows drew the lowest lots. So a column that is rarely filled has as many as any other."""
+
+    def __init__(self) -> None:
+        self.limit = 1.0
+        """Every filled cell whose lot is below this is here."""
+        self._lots, self._texts, self._count = list[Array](), list[pa.Array](), 0
+
+    def add(self, lots: Array, texts: pa.Array, most: int) -> None:
+        filled = pc.invert(pc.is_in(texts, pa.array(ABSENT, texts.type)))
+        self._lots.append(lots[filled.to_numpy(zero_copy_only=False)])
+        self._texts.append(pc.utf8_slice_codeunits(texts.filter(filled), 0, LONGEST))
+        self._count += len(self._lots[-1])
+        if self._count > 2 * most:
+            self.lowest(most)
+
+    def lowest(self, most: int) -> tuple[Array, pa.Array]:
+        """Their lots and their texts. It drops the rest."""
+        lots = np.concatenate([np.zeros(0), *self._lots])
+        texts, order = pa.concat_arrays([pa.array([], pa.large_string()), *self._texts]), lots.argsort()
+        self.limit = float(lots[order[most]]) if len(lots) > most else self.limit
+        self._lots, self._texts, self._count = [lots[order[:most]]], [texts.take(order[:most])], min(len(lots), most)
+        return self._lots[0], self._texts[0]
+
+
+class Sample:
+    """`source` is the first file's, and is told of the columns that only later JSON files have."""
+
+    def __init__(self, blocks: Iterable[Block] = ()) -> None:
+        self.source: Source | None = None
+        self.rows = 0
+        self._random, self._columns = np.random.default_rng(0), dict[str, Reservoir]()
+        self._marks, self._headed = set[str](), dict[frozenset[str], Source]()
+        for block in blocks:
+            self.add(block)
+
+    @property
+    def most(self) -> int:
+        """Cells of each column."""
+        return min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(self._columns), 1))
+
+    @property
+    def decimal_mark(self) -> str | None:
+        """None unless the files agree on one."""
+        return min(self._marks) if len(self._marks) == 1 else None
+
+    def add(self, block: Block) -> Block:
+        """Returns the block, for whoever reads it next."""
+        if not len(block):
+            return block
+        source, lots = block.source, self._random.random(len(block))
+        self.source, self.rows = self.source or Source(source.path, source.layout), self.rows + len(block)
+        self.source.add_columns(source.layout.names)
+        names = [name for name in source.places if name]
+        if source.layout.kind != "json":
+            self._headed.setdefault(frozenset(names), source)
+        limits = {name: self._columns.setdefault(name, Reservoir()).limit for name in names}
+        common = 4 * min(limits.values(), default=1)  # the rarely filled columns need far more of the rows read
+        for rare in (False, True):
+            if group := [name for name in names if (limits[name] > common) == rare]:
+                self._read(block, lots, group)
+        self._marks |= {source.spellings["decimal"]} if "decimal" in source.spellings else set()
+        return block
+
+    def require(self, columns: Iterable[str]) -> None:
+        """Only JSON may leave a column out. Elsewhere its absence could be a misspelling, or give the label away."""
+        for column in columns:
+            for names, source in self._headed.items():
+                if column not in names:
+                    remedy = "add it there, or choose the features with --spec"
+                    raise InputError(f"{source.path} has no column {column!r}, which other files have; {remedy}")
+
+    def filled(self, column: str) -> list[str]:
+        texts: list[str] = self._columns[column].lowest(self.most)[1].to_pylist()
+        return texts
+
+    def aligned(self) -> dict[str, list[str]]:
+        """Each column's cells in the same rows, empty ones too."""
+        drawn = {name: each.lowest(self.most) for name, each in self._columns.items()}
+        limit = min(each.limit for each in self._columns.values())
+        lots = np.unique(np.concatenate([own[own < limit] for own, _ in drawn.values()])).tolist()
+        by_lot = {name: dict(zip(own.tolist(), texts.to_pylist(), strict=True)) for name, (own, texts) in drawn.items()}
+        return {name: [texts.get(lot, "") for lot in lots] for name, texts in by_lot.items()}
+
+    def _read(self, block: Block, lots: Array, names: list[str]) -> None:
+        reservoirs, step = [self._columns[name] for name in names], max(READ_CELLS // len(names), 1)
+        wanted = np.flatnonzero(lots < max(each.limit for each in reservoirs))
+        for first in range(0, len(wanted), step):
+            rows = wanted[first : first + step]
+            chunk = Chunk(block, rows, names)
+            data, starts, ends = chunk.cells
+            if not block.start.rows:
+                chunk.decimal_mark(names)
+            for place, reservoir in enumerate(reservoirs):
+                if len(kept := np.flatnonzero((lots[rows] < reservoir.limit) & (ends[:, place] > starts[:, place]))):
+                    texts = as_arrow(*scanning.gather(data, starts[kept, place], ends[kept, place]))
+                    reservoir.add(lots[rows[kept]], texts, self.most)

@@ -1,0 +1,172 @@
+"""Shuffling a log of any size in bounded memory.
+
+Each row is dealt at random to one of enough buckets that a bucket fits in memory. A pass takes the buckets one at a
+time, and shuffles each. The deal depends only on the seed and the row's number, so every worker finds the same buckets.
+With more than one they are written to disk, once, by whichever process needs them first.
+"""
+
+import errno
+import fcntl
+import hashlib
+import math
+import shutil
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+
+import numpy as np
+from pydantic import BaseModel
+
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.durable import commit
+from tidewise.contracts.position import Position
+from tidewise.features import index
+from tidewise.tables import cutting
+from tidewise.tables import log as logs
+from tidewise.tables.blocks import Block, Source
+from tidewise.tables.mixing import Mixture, Records
+from tidewise.tables.parsing import Parser
+
+FOLDER, CONTENTS = ".shuffled", "contents.json"
+VERSION = 1  # part of a copy's name, so that another release never opens it
+HELD_OF_ROWS = 1_000_000  # a larger log has no more rows held out than one of this size
+HELD = -1  # the held-out rows' bucket
+NOTE_BYTES = 24  # for each row, beside its text
+
+
+class Contents(BaseModel):
+    counts: list[int]  # of each bucket's rows
+    sources: list[Source]  # of each part
+
+
+def buckets_for(position: Position) -> int:
+    return max(math.ceil(position.rows / logs.BLOCK_ROWS), math.ceil(_bytes_of(position) / cutting.BLOCK_BYTES), 1)
+
+
+class ShuffledLog:
+    """The rows of the position's parts. A copy goes in `folder`, or else in the system's temporary one."""
+
+    def __init__(
+        self,
+        log: logs.Log,
+        position: Position,
+        parsers: Sequence[Parser],
+        seed: int,
+        holdout: float,
+        folder: Path | None,
+        held_of_rows: int | None = None,
+    ) -> None:
+        self._log, self._position, self._parsers, self._folder = log, position, parsers, folder
+        self._columns = list(dict.fromkeys(column for parser in parsers for column in parser.columns))
+        self._buckets, self._salt = buckets_for(position), (1 + seed % 2**20) << 40
+        self._held_share = holdout * min((held_of_rows or HELD_OF_ROWS) / max(position.held_among, 1), 1)
+        self._contents: Contents | None = None
+
+    def covers(self, position: Position) -> bool:
+        return (position.parts, position.held_among) == (self._position.parts, self._position.held_among)
+
+    def counts(self, stopping: Event) -> list[int]:
+        """The rows of each bucket. This makes the copy, if one is needed."""
+        return [len(self._only)] if self._buckets == 1 else self._copied(stopping).counts
+
+    def bucket(self, number: int) -> Mixture:
+        return self._only if self._buckets == 1 else self._load(number)
+
+    def held(self) -> Mixture:
+        return self._load(HELD) if self._buckets > 1 and self._folder and self._copy.exists() else self._select(HELD)
+
+    @cached_property
+    def _only(self) -> Mixture:
+        return self._select(0)
+
+    @cached_property
+    def _copy(self) -> Path:
+        if self._folder is None:
+            self._scratch = TemporaryDirectory(prefix="tidewise-")  # which goes when this object does
+            self._folder = Path(self._scratch.name)
+        parts = [part.model_dump() for part in self._position.parts]
+        terms = VERSION, parts, self._position.held_among, self._held_share, self._buckets, self._salt, self._columns
+        return self._folder / hashlib.sha256(repr(terms).encode()).hexdigest()[:16]
+
+    def _dealt(self, sources: list[Source]) -> Iterator[tuple[Block, int, Array]]:
+        """Each block, its part's number and its rows' buckets. It adds each part's source to `sources`."""
+        before = 0
+        for number, part in enumerate(self._position.parts):
+            for block in filter(None, self._log.blocks_of(part)):
+                sources[number:] = [block.source]
+                for parser in self._parsers:
+                    parser.settle(block)
+                ordinals, before = before + np.arange(len(block)), before + len(block)
+                held = index.shard_of(ordinals, 2**20) < self._held_share * 2**20
+                held &= ordinals < self._position.held_among
+                yield block, number, np.where(held, HELD, index.shard_of(ordinals + self._salt, self._buckets))
+
+    def _select(self, bucket: int) -> Mixture:
+        sources = list[Source]()
+        runs = [
+            Records.of(block, np.flatnonzero(buckets == bucket), number, self._columns)
+            for block, number, buckets in self._dealt(sources)
+        ]
+        return Mixture(Records.joined(runs), sources, self._columns)
+
+    def _load(self, bucket: int) -> Mixture:
+        text, notes = _files(self._copy, bucket)
+        records = Records(np.fromfile(text, np.uint8), np.fromfile(notes, np.int64).reshape(-1, 3))
+        return Mixture(records, self._copied(Event()).sources, self._columns)
+
+    def _copied(self, stopping: Event) -> Contents:
+        if self._contents is None:
+            copy = self._copy
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with (copy.parent / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not copy.exists():
+                    for other in filter(Path.is_dir, list(copy.parent.iterdir())):
+                        shutil.rmtree(other)
+                    with TemporaryDirectory(dir=copy.parent) as scratch:
+                        (draft := Path(scratch, "draft")).mkdir()
+                        self._write(draft, stopping)
+                        commit(draft, copy)
+            self._contents = Contents.model_validate_json((copy / CONTENTS).read_bytes())
+        return self._contents
+
+    def _write(self, draft: Path, stopping: Event) -> None:
+        if (needed := _bytes_of(self._position) + NOTE_BYTES * self._position.rows) > shutil.disk_usage(draft).free:
+            why = f"a shuffled copy of the log needs {needed / 1e6:,.0f} MB; make room, or use another disk"
+            raise OSError(errno.ENOSPC, why, str(self._folder))
+        sources, counts = list[Source](), np.zeros(self._buckets + 1, np.int64)
+        waiting, waiting_bytes = [list[Records]() for _ in counts], 0
+        for block, number, buckets in self._dealt(sources):
+            if stopping.is_set():
+                raise InterruptedError("stopped while the log was being shuffled")
+            sizes = np.bincount(buckets - HELD, minlength=len(counts))
+            records = Records.of(block, np.argsort(buckets, kind="stable"), number, self._columns)
+            for at, run in zip(np.flatnonzero(sizes), records.split(sizes[sizes > 0]), strict=True):
+                waiting[at].append(run)
+            counts, waiting_bytes = counts + sizes, waiting_bytes + records.data.nbytes + records.notes.nbytes
+            if waiting_bytes >= cutting.BLOCK_BYTES:
+                _append(draft, waiting)
+                waiting_bytes = 0
+        _append(draft, waiting)
+        contents = Contents(counts=counts[1:].tolist(), sources=sources)
+        (draft / CONTENTS).write_text(contents.model_dump_json(), encoding="utf-8")
+
+
+def _bytes_of(position: Position) -> int:
+    return sum(part.end.offset - part.start.offset for part in position.parts)
+
+
+def _files(folder: Path, bucket: int) -> tuple[Path, Path]:
+    name = "held" if bucket == HELD else str(bucket)
+    return folder / f"{name}.text", folder / f"{name}.notes"
+
+
+def _append(folder: Path, waiting: list[list[Records]]) -> None:
+    """Move each bucket's runs to the end of its files."""
+    for bucket, runs in enumerate(waiting, HELD):
+        for path, array in zip(_files(folder, bucket), Records.joined(runs), strict=True):
+            with path.open("ab") as file:
+                file.write(array.ravel().data)
+        runs.clear()
