@@ -18,6 +18,7 @@ from tidewise.features.scorer import Scorer
 from tidewise.lab.servers import free_port, running
 from tidewise.serve.batching import Batcher
 from tidewise.serve.current import Current
+from tidewise.serve.request import Part
 from tidewise.serve.scoring import scoring_service
 from tidewise.train.fitting import fit
 from tidewise.train.job import Job
@@ -95,7 +96,8 @@ def test_waiting_requests_share_a_run_while_the_oldest_stays_on_time(models, mon
     batcher._row_s = 0.1
 
     async def ask():
-        return await asyncio.gather(*(batcher.scores(model.scorer, model.tokens([row]), 0) for row in ROWS + ROWS[:1]))
+        parts = [Part(model.tokens([row])) for row in ROWS + ROWS[:1]]
+        return await asyncio.gather(*(batcher.scores(model.scorer, part, 0) for part in parts))
 
     assert np.concatenate(asyncio.run(ask())) == pytest.approx(expected) and runs[0] == first_run
 

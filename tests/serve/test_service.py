@@ -10,7 +10,7 @@ from tidewise.contracts.bundle import Manifest
 from tidewise.contracts.curves import Curves
 from tidewise.contracts.stored import digest
 from tidewise.demo.surge import deployment
-from tidewise.serve.service import Recommender, priced_service
+from tidewise.serve.service import Recommender, fixed_service, priced_service
 
 
 def test_the_service_ranks_and_reports(bundle):
@@ -24,6 +24,20 @@ def test_the_service_ranks_and_reports(bundle):
         assert len(set(stranger["items"])) == 10
         assert client.get("/rank?user=x").status_code == 422
         assert 'tidewise_choices_total{knob="model",module="ranker",tier="large"} 2.0' in client.get("/metrics").text
+
+
+def test_rank_gives_k_items_and_refuses_a_misnamed_parameter(bundle):
+    current = Recommender(bundle, print)
+    with TestClient(fixed_service(current, current.model.manifest.top)) as client:
+        items = client.get("/rank?user=1&utm_source=mail&_=17").json()["items"]
+        assert len(items) == 10 and client.get("/rank?user=1&k=3&n=8").json()["items"] == items[:3]
+        for query, message in {
+            **{f"user=1&{name}=3": f"has '{name}' and no 'k'" for name in ("K", "kk", "n", "top_k", "topK", "limit")},
+            **{f"user=1&k={k}": "expected a whole number from 1 to 10" for k in ("0", "11", "-1", "", "few")},
+            "user_id=1": "has 'user_id' and no 'user'",
+        }.items():
+            reply = client.get(f"/rank?{query}")
+            assert reply.status_code == 422 and message in reply.json()["detail"]
 
 
 def edit_manifest(folder, **changes):

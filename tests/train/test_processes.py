@@ -19,15 +19,18 @@ os.execvp(sys.argv[1], sys.argv[1:])
 """
 
 
-def isolated(*command):
-    """Run in a network namespace that has only loopback, where the system allows one."""
+def namespace():
+    """What runs a command in a network namespace that has only loopback; nothing, if the system allows none."""
     prefix = ["unshare", "--map-root-user", "--net", sys.executable, "-c", RAISE_LOOPBACK]
-    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        prefix = []
+    allowed = shutil.which("unshare") and not subprocess.run([*prefix, "true"], capture_output=True).returncode
+    return prefix if allowed else []
+
+
+def isolated(*command):
     paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
     environment = {**os.environ, "PYTHONPATH": paths, "MASTER_PORT": str(free_port())}
     ended = subprocess.run(
-        [*prefix, *map(str, command)], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900
+        [*namespace(), *map(str, command)], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900
     )
     assert ended.returncode == 0, ended.stdout + ended.stderr
     return ended.stdout
@@ -35,6 +38,12 @@ def isolated(*command):
 
 def test_on_ray():
     assert "2 passed" in isolated(sys.executable, "-m", "pytest", "--tb=short", "tests/train/ray_cases.py")
+
+
+def test_listeners_are_closed_by_default():
+    if not namespace():
+        pytest.skip("needs a private network namespace, from unshare")
+    assert "5 passed" in isolated(sys.executable, "-m", "pytest", "--tb=short", "tests/train/listener_cases.py")
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "mpirun"])

@@ -168,6 +168,9 @@ def join(
     bid: Annotated[float | None, Option(help="As for harvest.")] = None,
     grace: Annotated[int, Option(min=0, help="After SIGTERM, wait this many seconds for jobs to leave.")] = 25,
     poll: Annotated[str | None, Option(help="Ask this cloud's metadata service for notices: aws, gcp, azure.")] = None,
+    trust_network: Annotated[
+        bool, Option("--trust-network", help="Your own network or mesh guards Ray, so it needs no TLS.")
+    ] = False,
 ) -> None:
     """Lend this machine to a fleet, until SIGTERM or Ctrl-C gives notice."""
     _need_linux()
@@ -196,7 +199,7 @@ def join(
     except ValidationError as error:
         raise InputError(_flagged(error.errors())) from error
     node, sizes = settings.fleet_folder() / "nodes" / name, {"num-cpus": cores, "num-gpus": gpus}
-    raise Exit(joining.join(address, node, pool, sizes, protection, grace, poll, notes.print))
+    raise Exit(joining.join(address, node, pool, sizes, protection, grace, poll, notes.print, trust_network))
 
 
 @fleet.command()

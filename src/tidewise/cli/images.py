@@ -125,6 +125,9 @@ def train(
     workers: Annotated[int, Option(min=1, max=1024, help="Processes, joined by all-reduce.")] = 1,
     threads: Annotated[int | None, Option(min=1, max=1024, help="For each worker.")] = None,
     address: Annotated[str | None, Option(help="A Ray cluster to train on.")] = None,
+    trust_network: Annotated[
+        bool, Option("--trust-network", help="Let workers on several machines talk unencrypted.")
+    ] = False,
 ) -> None:
     """Train a text detector, or a descriptor for same-product search."""
     unused = {"--epochs": epochs, "--backbone": backbone} if model is Kind.TEXT else {"--steps": steps}
@@ -132,7 +135,7 @@ def train(
         raise InputError(f"{model} takes no {given[0]}")
     settings = {name: value for name, value in {"steps": steps, "epochs": epochs, "side": side}.items() if value}
     with needing("vision"):
-        where = _workers(workers, threads, address)
+        where = _workers(workers, threads, address, trust_network)
         if model is Kind.TEXT:
             from tidewise.vision.text.labels import read_labels
             from tidewise.vision.text.training import TextJob, train_detector
@@ -174,13 +177,16 @@ def _rendered_model() -> Path:
     return folder
 
 
-def _workers(count: int = 1, threads: int | None = None, address: str | None = None) -> Workers:
+def _workers(
+    count: int = 1, threads: int | None = None, address: str | None = None, trust_network: bool = False
+) -> Workers:
     from tidewise.train.group import launched
     from tidewise.vision.running import cores
     from tidewise.vision.workers import Workers
 
     here = (launched() or [0, 0, 0, count])[3] or 1
-    return Workers(count, threads or max(cores() // here - 1, 1), address, _note)  # the reader takes a core
+    threads = threads or max(cores() // here - 1, 1)  # the reader takes a core
+    return Workers(count, threads, address, _note, trust_network)
 
 
 def _note(line: str) -> None:

@@ -22,11 +22,12 @@ def predict(
         from tidewise.contracts.model import Bundle
         from tidewise.features.scorer import Scorer
         from tidewise.serve.partner import Partner
-        from tidewise.serve.predicting import predict_log
+        from tidewise.serve.predicting import check_output, predict_log
         from tidewise.tables.log import Log
 
     bundle = Bundle.load(model)
     keep_inputs(out, partner, *Log(data, ()).files(), model / MANIFEST, *(model / file.name for file in bundle.files()))
+    check_output(out, model, data, partner)
     joined = Partner(partner, bundle) if partner else None
     with progress() as bar:
         task = bar.add_task("Scoring", total=1)

@@ -23,13 +23,23 @@ def serve(
     duplicates: Annotated[
         Path | None, Option(help="The demo's bundle: groups from images duplicates --json. A slate shows one of each.")
     ] = None,
+    certificate: Annotated[Path | None, Option(help="Serve HTTPS: a PEM file with a certificate and its key.")] = None,
+    trust_network: Annotated[
+        bool,
+        Option(
+            "--trust-network",
+            help="Your own proxy or mesh guards --host, so it needs no TIDEWISE_SERVE_TOKEN or --certificate.",
+        ),
+    ] = False,
 ) -> None:
     """Serve a trained model at POST /score, or the demo's recommender at GET /rank?user=ID."""
     with needing("serve"):
         import uvicorn
 
         from tidewise.contracts.model import holds_a_model
+        from tidewise.serve.access import required_token, with_token
 
+        token = required_token(host, certificate, trust_network)
         if holds_a_model(bundle):
             from tidewise.serve.current import Current
             from tidewise.serve.scoring import scoring_service
@@ -46,12 +56,20 @@ def serve(
             tiers = parse_tiers(fixed, recommender.model.manifest) if fixed else None
             app = fixed_service(recommender, tiers) if tiers else priced_service(recommender, target_ms)
     config = uvicorn.Config(
-        app, host, port, log_level="warning", backlog=BACKLOG, access_log=False, proxy_headers=False
+        with_token(app, token) if token else app,
+        host,
+        port,
+        log_level="warning",
+        backlog=BACKLOG,
+        access_log=False,
+        proxy_headers=False,
+        ssl_certfile=certificate,
     )
     config.load()
     gc.freeze()  # a full collection of what start-up loaded would take much of a latency target
     gc.set_threshold(GC_THRESHOLD)
-    notes.print(f"Serving http://{host}:{port}{route}")
+    url = f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}{route}"
+    notes.print(f"Serving {url}" + (", to callers with the TIDEWISE_SERVE_TOKEN" if token else ""))
     uvicorn.Server(config).run()
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -15,6 +15,16 @@ from tidewise.features.pooling import Tokens
 ID, IDS, TEXT, NUMBER, BUCKETS, TIME, CROSS, SPARSE, CONSTANT, HISTORY = range(len(get_args(Kind)))
 PARTS = ("hour", "weekday", "day", "month")
 IN_A_LIST = ord(LIST_SEPARATOR)
+
+
+class Inherited(NamedTuple):
+    """What rows take from one shared row. They get no tokens for those features, though their crosses use them."""
+
+    keys: Array  # the shared row's key for each feature that has one value
+    features: Array  # (rows, features): true where a row takes the shared row's
+
+
+NO_FEATURES = np.zeros((0, 0), np.bool_)
 
 
 class Transform:
@@ -48,8 +58,31 @@ class Transform:
         self._plan, self._constants = np.array(plan, np.int64), np.array(constants, np.float64)
         self._letters = letter_table() if spec.sources("text") else np.zeros(0, np.int64)
         self._sparse_features = int((self._plan[:, 0] == SPARSE).sum())
+        places = {column: place for place, column in enumerate(spec.columns)}
+        derived = ("cross", "constant")
+        self._columns = np.array([-1 if each.kind in derived else places[each.source] for each in spec.features])
+        self._widths = np.array([feature.fields for feature in spec.features])
 
-    def __call__(self, rows: Rows) -> Tokens:
+    def __call__(self, rows: Rows, inherited: Inherited | None = None) -> Tokens:
+        return self._tokens(rows, self._no_keys(), inherited or Inherited(self._no_keys(), NO_FEATURES))
+
+    def shared(self, row: Rows) -> tuple[Tokens, Array]:
+        """One row's tokens, and the keys that other rows can inherit from it."""
+        keys = self._no_keys()
+        return self._tokens(row, keys, Inherited(self._no_keys(), NO_FEATURES)), keys
+
+    def features_reading(self, columns: Array) -> Array:
+        """From a mask of (rows, the spec's columns) to one of (rows, features)."""
+        return np.ascontiguousarray(columns[:, self._columns] & (self._columns >= 0))
+
+    def fields_of(self, features: Array) -> Array:
+        """From a mask of (rows, features) to one of (rows, fields)."""
+        return features.repeat(self._widths, 1)
+
+    def _no_keys(self) -> Array:
+        return np.zeros(len(self._plan), np.int64)
+
+    def _tokens(self, rows: Rows, latest: Array, inherited: Inherited) -> Tokens:
         room = len(rows) * len(self._plan) + len(rows.sparse.indices) * self._sparse_features
         if self._tokens_per_byte.any():
             room += int(
@@ -57,7 +90,8 @@ class Transform:
             )
         starts = np.zeros(len(rows) + 1, np.int64)
         tokens = Tokens(starts, np.empty(room, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
-        _transform(self._plan, self._constants, self._letters, *rows.cells, rows.numbers, *rows.sparse, *tokens)
+        given = *rows.cells, rows.numbers, *rows.sparse, *inherited
+        _transform(self._plan, self._constants, self._letters, *given, latest, *tokens)
         return tokens.between(0, len(rows))
 
 
@@ -73,15 +107,21 @@ def _transform(
     sparse_starts: Array,
     indices: Array,
     values: Array,
+    shared_keys: Array,
+    inherited: Array,
+    latest: Array,
     starts: Array,
     keys: Array,
     fields: Array,
     weights: Array,
 ) -> None:
     """Cells become hashes first. A feature that got none is then given EMPTY, so that absence is learned too."""
-    count, latest = 0, np.zeros(len(plan), np.int64)
+    count, sharing = 0, len(inherited) > 0
     for row in range(len(starts) - 1):
         for feature in range(len(plan)):
+            if sharing and inherited[row, feature]:
+                latest[feature] = shared_keys[feature]
+                continue
             kind, salt, field = plan[feature, 0], plan[feature, 1], plan[feature, 2]
             source, option, low, high = plan[feature, 3], plan[feature, 4], plan[feature, 5], plan[feature, 6]
             code, weight = EMPTY, 1.0

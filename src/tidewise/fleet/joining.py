@@ -10,12 +10,13 @@ from pathlib import Path
 from threading import Event, Thread
 
 from tidewise._errors import InputError
+from tidewise.contracts.addresses import is_loopback
 from tidewise.contracts.assignment import NODE_LABEL
 from tidewise.fleet import files, metadata
 from tidewise.fleet.harvest.isolation import Surroundings
 from tidewise.fleet.harvest.process_tree import HELD, PASSED_ON, ProcessTree
 from tidewise.fleet.host import BUSY
-from tidewise.fleet.remote import NODE_VARIABLE, POOL_LABEL, PROTECTION, ray_environment, reach
+from tidewise.fleet.remote import AUTH_VARIABLE, NODE_VARIABLE, POOL_LABEL, PROTECTION, ray_environment, reach
 from tidewise.fleet.settings import Protection
 
 TICK_S = 0.1
@@ -34,12 +35,14 @@ def join(
     notice_s: float,
     cloud: str | None,
     note: Callable[[str], None],
+    trust_network: bool = False,
 ) -> int:
     """`node` is its folder, which has its name. `sizes` are flags of `ray start`. Returns the exit status."""
     node.mkdir(0o700, parents=True, exist_ok=True)
     if files.lock(node / files.JOINED) is None:
         raise InputError(f"a node named {node.name} runs on this machine already; give this one another --name")
     own = reach(address)
+    _check_access(own, trust_network)
     for stale in (files.NOTICE, BUSY):
         (node / stale).unlink(missing_ok=True)
     files.write(node / PROTECTION, protection=protection.model_dump())
@@ -58,6 +61,20 @@ def join(
     finally:
         stopping.set()
         ray.close()
+
+
+def _check_access(own_address: str, trust_network: bool) -> None:
+    """Whoever can call a Ray node can run code on it. So it needs a token, and off loopback TLS to hide that."""
+    if (mode := ray_environment(own_address)[AUTH_VARIABLE]).lower() != "token" and not trust_network:
+        raise InputError(
+            f"{AUTH_VARIABLE} is {mode!r}, so anyone who can reach this node could run code on it; start the cluster"
+            f" with {AUTH_VARIABLE}=token, or if your own network or mesh guards it, pass --trust-network"
+        )
+    if not (trust_network or is_loopback(own_address) or os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")):
+        raise InputError(
+            f"this node would listen on {own_address}, and send Ray's token and jobs' secrets unencrypted; run the"
+            " cluster with RAY_USE_TLS=1, or if your own network or mesh guards it, pass --trust-network"
+        )
 
 
 class _Quiet(Surroundings):

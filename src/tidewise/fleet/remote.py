@@ -17,6 +17,7 @@ from tidewise.fleet.settings import Protection, fleet_folder
 POOL_LABEL, GPU_LABEL, NAMESPACE = "tidewise.pool", "ray.io/accelerator-type", "tidewise"
 NODE_VARIABLE, PROTECTION = "TIDEWISE_NODE", "protection.json"  # both from `tidewise fleet join`
 LOOPBACK_VARIABLE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+AUTH_VARIABLE = "RAY_AUTH_MODE"
 
 
 class RayNode(NamedTuple):
@@ -40,7 +41,8 @@ def reach(address: str) -> str:
 def ray_environment(own_address: str) -> dict[str, str]:
     """A Ray on loopback stays there. It would otherwise look for another address, by the route to a public one."""
     on_loopback = ipaddress.ip_address(own_address).is_loopback
-    return {"RAY_USAGE_STATS_ENABLED": "0", **({LOOPBACK_VARIABLE: "0"} if on_loopback else {})}
+    mode = os.environ.get(AUTH_VARIABLE) or "token"  # which is Ray's own default only from 2.61
+    return {"RAY_USAGE_STATS_ENABLED": "0", AUTH_VARIABLE: mode, **({LOOPBACK_VARIABLE: "0"} if on_loopback else {})}
 
 
 class Remote:

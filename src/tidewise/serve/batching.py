@@ -11,21 +11,22 @@ import numpy as np
 from tidewise.contracts.arrays import Array
 from tidewise.features.pooling import Tokens
 from tidewise.features.scorer import Scorer
+from tidewise.serve.request import Part
 
-MAX_WAITING_ROWS = 200_000
 INLINE_S = 0.002  # a run this short costs less on the event loop than the handover to a thread
+INLINE_TOKENS = 2**16  # a few rows may have so many that their number says nothing of the time
 SMOOTHING = 0.1
-
-
-class FullError(Exception):
-    """More rows are waiting than could be answered in any useful time."""
 
 
 class Waiting(NamedTuple):
     scorer: Scorer
-    tokens: Tokens
+    part: Part
     due_s: float
     answer: asyncio.Future[Array]
+
+    @property
+    def rows(self) -> int:
+        return self.part.tokens.rows
 
 
 class Batcher:
@@ -33,16 +34,13 @@ class Batcher:
     request on time. If it is late anyway, the run is as large as is efficient, which clears the queue soonest."""
 
     def __init__(self, target_s: float) -> None:
-        self._target_s, self._queue, self._rows = target_s, deque[Waiting](), 0
+        self._target_s, self._queue = target_s, deque[Waiting]()
         self._thread, self._row_s = ThreadPoolExecutor(1), 0.0
         self._running: asyncio.Task[None] | None = None
 
-    async def scores(self, scorer: Scorer, tokens: Tokens, arrived_s: float) -> Array:
-        if self._rows + tokens.rows > MAX_WAITING_ROWS:
-            raise FullError
+    async def scores(self, scorer: Scorer, part: Part, arrived_s: float) -> Array:
         answer: asyncio.Future[Array] = asyncio.get_running_loop().create_future()
-        self._queue.append(Waiting(scorer, tokens, arrived_s + self._target_s, answer))
-        self._rows += tokens.rows
+        self._queue.append(Waiting(scorer, part, arrived_s + self._target_s, answer))
         if self._running is None or self._running.done():
             self._running = asyncio.create_task(self._drain())
         return await answer
@@ -50,35 +48,44 @@ class Batcher:
     async def _drain(self) -> None:
         while self._queue:
             batch = self._take()
-            scorer, tokens, start_s = batch[0].scorer, _joined([each.tokens for each in batch]), time.monotonic()
+            scorer, parts, start_s = batch[0].scorer, [each.part for each in batch], time.monotonic()
+            rows, tokens = sum(each.rows for each in batch), sum(len(part.tokens.keys) for part in parts)
             try:
-                if 0 < self._row_s * tokens.rows < INLINE_S:
-                    scores = scorer(tokens)
+                if 0 < self._row_s * rows < INLINE_S and tokens < INLINE_TOKENS:
+                    scores = _scores(scorer, parts)
                 else:
-                    scores = await asyncio.get_running_loop().run_in_executor(self._thread, scorer, tokens)
+                    scores = await asyncio.get_running_loop().run_in_executor(self._thread, _scores, scorer, parts)
             except Exception as error:
                 for each in batch:
                     if not each.answer.done():
                         each.answer.set_exception(error)
                 continue
-            row_s = (time.monotonic() - start_s) / max(tokens.rows, 1)
+            row_s = (time.monotonic() - start_s) / max(rows, 1)
             self._row_s += (row_s - self._row_s) * (SMOOTHING if self._row_s else 1)
             for each in batch:
-                own, scores = scores[: each.tokens.rows], scores[each.tokens.rows :]
+                own, scores = scores[: each.rows], scores[each.rows :]
                 if not each.answer.done():  # its client may have gone
                     each.answer.set_result(own)
             await asyncio.sleep(0)  # let those replies out
 
     def _take(self) -> list[Waiting]:
         batch = [first := self._queue.popleft()]
-        rows, room = first.tokens.rows, float(first.scorer.step)
+        rows, room = first.rows, float(first.scorer.step)
         if self._row_s and (in_time := (first.due_s - time.monotonic()) / self._row_s) >= rows:
             room = min(room, in_time)
-        while self._queue and self._queue[0].scorer is first.scorer and rows + self._queue[0].tokens.rows <= room:
+        while self._queue and self._queue[0].scorer is first.scorer and rows + self._queue[0].rows <= room:
             batch.append(self._queue.popleft())
-            rows += batch[-1].tokens.rows
-        self._rows -= rows
+            rows += batch[-1].rows
         return batch
+
+
+def _scores(scorer: Scorer, parts: list[Part]) -> Array:
+    fields, first = scorer.fields(_joined([part.tokens for part in parts])), 0
+    for tokens, shared in parts:
+        if shared:
+            np.copyto(fields[first : first + tokens.rows], shared.values, where=shared.taken[:, :, None])
+        first += tokens.rows
+    return np.concatenate([scorer.run(fields[at : at + scorer.step]) for at in range(0, first, scorer.step)])
 
 
 def _joined(parts: list[Tokens]) -> Tokens:

@@ -1,6 +1,7 @@
 """Scoring a whole log, in order, with bounded memory."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,14 @@ import pyarrow as pa
 from pyarrow import csv
 
 from tidewise._errors import InputError
-from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, SCORE
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, RESULTS, SCORE
 from tidewise.contracts.spec import Rows, Spec
 from tidewise.contracts.stored import replacing
 from tidewise.features.scorer import Scorer
+from tidewise.serve.misnamed import FieldCounts, harmless_fields
 from tidewise.serve.partner import ID, Partner
-from tidewise.tables.blocks import Source
+from tidewise.tables.blocks import Source, TextBlock, read_json
 from tidewise.tables.edges import NODES
 from tidewise.tables.log import Log
 from tidewise.tables.parsing import Chunk, Parser
@@ -38,6 +41,7 @@ def predict_log(
     of_nodes = bundle.model in GRAPH_MODELS and len(_needed(bundle.spec, tower)) == 1
     step = max(SCORED_CELLS // len(bundle.spec.columns), 1)
     joined = [bundle.joined_by.casefold()] if bundle.joined_by else []
+    counts: dict[tuple[str, ...], FieldCounts] = {}  # lists of nodes may each name their column differently
     with replacing(out) as draft, draft.open("wb") as file:
         for block in Log(data, [*bundle.spec.columns, *NODES * of_nodes, *joined]).blocks():
             source = block.source
@@ -49,11 +53,14 @@ def predict_log(
                 raise InputError(
                     "this is half of a split model; give what the publisher's half predicts with --partner"
                 )
-            if source.layout.kind == "json" and needed and not needed & set(source.places):
-                source.place_of(min(needed))  # some keys may be absent, but all of them is another log
+            asked = (*sorted(needed), *(joined if partner or bundle.model == PUBLISHER else ()))
+            fields = counts.setdefault(asked, FieldCounts(asked, harmless_fields(bundle)))
             for first in range(0, len(block), step):
                 chosen = np.arange(first, min(first + step, len(block)))
                 rows = parser(block, chosen)
+                if isinstance(block, TextBlock) and source.layout.kind == "json":
+                    for keys, alike in Counter(_keys(block, chosen)).items():
+                        fields.add(keys, alike)
                 if partner:
                     partner.fill(block, chosen, rows)
                 columns = _results(scorer, rows, tower)
@@ -66,7 +73,29 @@ def predict_log(
             on_block(block.done)
         if not count:
             raise InputError(f"{data} has no rows")
+        for fields in counts.values():  # only now, since a key may first come on the last line
+            fields.check(str(data))
     return count
+
+
+def check_output(out: Path, model: Path, *inputs: Path | None) -> None:
+    """Refuse a file that the next run would read as data, or that would take the place of one of the model's."""
+    for path in {out.resolve(), out.parent.resolve() / out.name}:  # a link's target, and the link itself
+        for folder in filter(None, inputs):
+            if folder.is_dir() and path.is_relative_to(folder.resolve()):
+                raise InputError(f"--out is {out}, inside {folder}, and would be read as data; name a file outside it")
+        if path.is_relative_to(model.resolve()) and (path.name.casefold() == RESULTS or path.suffix.lower() != ".csv"):
+            raise InputError(
+                f"--out is {out}, a name that the model's own files may have; in {model}, name a .csv file other"
+                f" than {RESULTS}"
+            )
+
+
+def _keys(block: TextBlock, chosen: Array) -> Iterator[tuple[str, ...]]:
+    """Of JSON lines that the parser has accepted."""
+    return (
+        tuple(read_json(block.data[start:end].tobytes().decode())) for start, end, _ in block.records[chosen].tolist()
+    )
 
 
 def _results(scorer: Scorer, rows: Rows, tower: str | None) -> dict[str, Any]:

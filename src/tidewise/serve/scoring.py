@@ -1,7 +1,10 @@
 """The routes that serve a trained model."""
 
+import asyncio
 import time
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
@@ -9,17 +12,75 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, G
 from starlette.requests import ClientDisconnect
 
 from tidewise._errors import InputError
-from tidewise.serve.batching import Batcher, FullError
+from tidewise.serve.batching import Batcher
 from tidewise.serve.current import Current, Model
-from tidewise.tables.blocks import read_json
+from tidewise.serve.request import ScoreRequest
 
-MAX_BODY_BYTES, MAX_ROWS = 2**24, 10_000
-SHAPE = 'expected JSON such as {"rows": [{"COLUMN": "VALUE"}]}'
+Result = TypeVar("Result")
+
+MAX_BODY_BYTES, BODY_S = 2**24, 60.0
+INLINE_BYTES = 2**16  # a larger body is read in a thread, so that the event loop goes on
+LARGE_BYTES = 2**20  # larger bodies take turns, since parsed JSON takes many times its size
+MAX_WAITING_ROWS = 200_000
+MAX_WAITING_BYTES = 2**26  # of large bodies, and as much again of the others, which so are never crowded out
+
+
+class FullError(Exception):
+    """More is waiting than could be answered in any useful time."""
+
+
+class TooLargeError(Exception):
+    """A body is longer than MAX_BODY_BYTES."""
+
+
+class Limit:
+    """On the sum of what the requests under way hold. Only the event loop uses it."""
+
+    def __init__(self, most: int, unit: str) -> None:
+        self._left, self._unit = most, unit
+
+    @contextmanager
+    def holding(self) -> Iterator[Callable[[int], None]]:
+        """Yield a function that takes some more, or raises FullError. All is given back when the block ends."""
+        held = 0
+
+        def take(amount: int) -> None:
+            nonlocal held
+            if amount > self._left:
+                raise FullError(f"too many {self._unit} are waiting")
+            self._left, held = self._left - amount, held + amount
+
+        try:
+            yield take
+        finally:
+            self._left += held
+
+
+class Scoring:
+    """A request is scored one part at a time, so that others get their turn between its parts."""
+
+    def __init__(self, target_s: float) -> None:
+        self._batcher, self._large = Batcher(target_s), asyncio.Lock()
+        self._rows = Limit(MAX_WAITING_ROWS, "rows")
+        self._bytes, self._large_bytes = Limit(MAX_WAITING_BYTES, "bytes"), Limit(MAX_WAITING_BYTES, "large bodies")
+
+    async def scores(self, request: Request, model: Model, arrived_s: float) -> list[float]:
+        with self._bytes.holding() as take, self._large_bytes.holding() as take_large, self._rows.holding() as admit:
+            body, scores = await _body(request, take, take_large), list[float]()
+            call = asyncio.to_thread if len(body) > INLINE_BYTES else _inline
+            async with self._large if len(body) > LARGE_BYTES else nullcontext():
+                asked = await call(ScoreRequest, body, model)
+                admit(asked.rows)
+                parts = asked.parts()
+                while len(scores) < asked.rows:
+                    part = await call(parts.__next__)
+                    scores += (await self._batcher.scores(model.scorer, part, arrived_s)).tolist()
+        return scores
 
 
 def scoring_service(current: Current, target_ms: float) -> FastAPI:
     app = FastAPI(title="Tidewise scoring", docs_url=None, redoc_url=None, openapi_url=None, lifespan=current.watching)
-    batcher, registry = Batcher(target_ms / 1000), CollectorRegistry()
+    scoring, registry = Scoring(target_ms / 1000), CollectorRegistry()
     replies = Counter("tidewise_score_requests", "Requests to /score", ["status"], registry=registry)
     latency = Histogram("tidewise_score_seconds", "Time to score a request", registry=registry)
     learned = Gauge("tidewise_model_rows_learned", "Rows that the served model has learned", registry=registry)
@@ -32,22 +93,21 @@ def scoring_service(current: Current, target_ms: float) -> FastAPI:
         return JSONResponse(content, status, {"Retry-After": "1"} if status == 503 else None)
 
     async def score(request: Request) -> Response:
-        arrived_s, body = time.monotonic(), bytearray()
+        arrived_s, model = time.monotonic(), current.model
         try:
-            async for piece in request.stream():
-                body += piece
-                if len(body) > MAX_BODY_BYTES:
-                    return reply(413, detail=f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes")
-            model = current.model
-            scores = await batcher.scores(model.scorer, model.tokens(_rows(body, model)), arrived_s)
+            scores = await scoring.scores(request, model, arrived_s)
         except InputError as error:
             return reply(422, detail=str(error).encode(errors="replace").decode())
-        except FullError:
-            return reply(503, detail="too many rows are waiting")
+        except TooLargeError:
+            return reply(413, detail=f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes")
+        except FullError as error:
+            return reply(503, detail=str(error))
+        except TimeoutError:
+            return reply(408, detail=f"the body took longer than the limit of {BODY_S:g} s to arrive")
         except ClientDisconnect:
             return reply(400, detail="the body was cut short")
         latency.observe(time.monotonic() - arrived_s)
-        return reply(200, scores=scores.tolist(), rows_learned=model.scorer.bundle.rows_learned)
+        return reply(200, scores=scores, rows_learned=model.scorer.bundle.rows_learned)
 
     app.add_route("/score", score, ["POST"])
 
@@ -71,22 +131,16 @@ def scoring_service(current: Current, target_ms: float) -> FastAPI:
     return app
 
 
-def _rows(body: bytearray, model: Model) -> list[object]:
-    """`shared` holds what all the rows have in common, such as the user's columns."""
-    try:
-        content = read_json(body.decode())
-        rows, shared = content["rows"], content.get("shared", {})
-        if not isinstance(rows, list):
-            raise TypeError
-        if len(rows) > MAX_ROWS:
-            raise InputError(f"there are {len(rows):,} rows; the limit is {MAX_ROWS:,}")
-        columns = model.parser.columns
-        shared = {key: value for key, value in shared.items() if key.strip().casefold() in columns}
-        rows = [shared | row for row in rows]
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(SHAPE) from error
-    if any(rows) and not any(key.strip().casefold() in columns for row in rows for key in row):
-        raise InputError(f"the rows have none of the model's columns: {', '.join(columns[:30])}")
-    return rows
+async def _body(request: Request, take: Callable[[int], None], take_large: Callable[[int], None]) -> bytearray:
+    body = bytearray()
+    async with asyncio.timeout(BODY_S):
+        async for piece in request.stream():
+            if (size := len(body) + len(piece)) > MAX_BODY_BYTES:
+                raise TooLargeError
+            (take_large if size > LARGE_BYTES else take)(len(piece))
+            body += piece
+    return body
+
+
+async def _inline(function: Callable[..., Result], /, *arguments: Any) -> Result:
+    return function(*arguments)

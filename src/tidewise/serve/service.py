@@ -1,6 +1,7 @@
 """The ranking service's routes, with its three knobs."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from tidewise.contracts.bundle import Manifest, Tiers, curves_file
 from tidewise.contracts.duplicates import ItemGroups
 from tidewise.serve.pipeline import Pipeline
 from tidewise.serve.swapping import Swapping
+
+LIKE_K = re.compile(r"[a-z]{1,2}|top.?[kn]?|k[^a-z].*|.*[^a-z]k|limit|count|size|num.*", re.IGNORECASE)
+"""Names that a caller who meant `k` might use. Any other parameter is harmless."""
 
 
 class Recommender(Swapping[Pipeline]):
@@ -88,16 +92,34 @@ def parse_tiers(text: str, manifest: Manifest) -> Tiers:
     )
 
 
+def _user_and_k(query: Mapping[str, str], shown: int) -> tuple[int, int]:
+    unknown = [name[:60] for name in query if name not in ("user", "k")]
+    if "user" not in query and unknown:
+        raise InputError(f"the query has {unknown[0]!r} and no 'user'; expected ?user= and a whole number")
+    if "k" not in query and (alike := next(filter(LIKE_K.fullmatch, unknown), None)):
+        raise InputError(f"the query has {alike!r} and no 'k'; the number of items is ?k=, from 1 to {shown}")
+    try:
+        user = int(query.get("user", ""))
+    except ValueError as error:
+        raise InputError("expected ?user= and a whole number") from error
+    k = query.get("k", str(shown))
+    if not (re.fullmatch("[0-9]{1,9}", k) and 1 <= int(k) <= shown):
+        raise InputError(f"k is {k[:60]!r}; expected a whole number from 1 to {shown}")
+    return user, int(k)
+
+
 def _routes(current: Recommender, rank: Callable[[Pipeline, int], dict[str, Any]]) -> FastAPI:
     app = FastAPI(title="Tidewise ranking", docs_url=None, redoc_url=None, openapi_url=None, lifespan=current.watching)
 
     async def slate(request: Request) -> Response:
         """The items to show a user, best first, and the tiers that chose them."""
+        pipeline = current.model
         try:
-            user, pipeline = int(request.query_params["user"]), current.model
-        except (KeyError, ValueError):
-            return JSONResponse({"detail": "expected ?user= and a whole number"}, 422)
-        return JSONResponse({**rank(pipeline, user), "week": pipeline.manifest.last_week})
+            user, k = _user_and_k(request.query_params, pipeline.manifest.shown)
+        except InputError as error:
+            return JSONResponse({"detail": str(error)}, 422)
+        ranked = rank(pipeline, user)
+        return JSONResponse({**ranked, "items": ranked["items"][:k], "week": pipeline.manifest.last_week})
 
     app.add_route("/rank", slate)  # a plain route, since what lies outside the knobs cannot be traded
 

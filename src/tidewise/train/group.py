@@ -1,6 +1,5 @@
 """The workers of one job, joined by `torch.distributed`. A group of one needs no PyTorch."""
 
-import ipaddress
 import os
 import socket
 import threading
@@ -13,7 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from tidewise._errors import InputError
+from tidewise.contracts.addresses import LOOPBACK, is_loopback
 from tidewise.contracts.arrays import Array
+from tidewise.train.cluster import UNTRUSTED
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -74,6 +75,14 @@ class Group:
             distributed.all_gather_object(items, item)
         return items
 
+    def exchange(self, data: Array, sent: list[int], received: list[int]) -> list[Array]:
+        """All-to-all. `data` is cut into blocks of the lengths `sent`, one for each member. Returns one from each."""
+        from torch import as_tensor, distributed
+
+        blocks = np.empty(sum(received), data.dtype)
+        distributed.all_to_all_single(as_tensor(blocks), as_tensor(data), received, sent)
+        return np.split(blocks, np.cumsum(received)[:-1])
+
     def copy_first(self, module: "nn.Module") -> None:
         """Give every member the first one's parameters and buffers."""
         from torch import distributed
@@ -117,14 +126,17 @@ def own_address(master: str) -> str:
 
 
 def master_address() -> str:
+    """Loopback, if all the workers are on this machine, whatever name the launcher gives it."""
     _, size, _, local_size = launched() or [0, 1, 0, 1]
-    if "MASTER_ADDR" not in os.environ and local_size != size:
+    if local_size == size:
+        return LOOPBACK
+    if "MASTER_ADDR" not in os.environ:
         raise InputError("the workers are on several machines; set MASTER_ADDR to the address of the first")
-    return os.environ.get("MASTER_ADDR", "127.0.0.1")
+    return os.environ["MASTER_ADDR"]
 
 
 @contextmanager
-def launcher_group() -> Iterator[Group]:
+def launcher_group(trust_network: bool = False) -> Iterator[Group]:
     """Join the processes that `torchrun` or `mpirun` started."""
     import torch
     from torch import distributed
@@ -133,6 +145,8 @@ def launcher_group() -> Iterator[Group]:
     if torch.cuda.is_available():
         torch.cuda.set_device(local_rank % torch.cuda.device_count())
     host, port = master_address(), int(os.environ.get("MASTER_PORT", 29_500))
+    if not trust_network and not is_loopback(host):
+        raise InputError(f"the workers meet at {host}, which other machines can reach, {UNTRUSTED}")
     hosting = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
     join(rank, size, host, port, socket.create_server((own_address(host), port)) if hosting else None)
     yield Group(rank, size)
@@ -146,8 +160,8 @@ def join(
     import torch
     from torch import distributed
 
-    if ipaddress.ip_address(socket.gethostbyname(host)).is_loopback:
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    if is_loopback(host):  # even where these are set for jobs on several machines
+        os.environ.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), socket.if_indextoname(1)))
     descriptor = listener.detach() if listener else None
     store = distributed.TCPStore(host, port, size, bool(listener), within, master_listen_fd=descriptor)  # type: ignore[attr-defined, unused-ignore]
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"

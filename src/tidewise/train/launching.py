@@ -17,17 +17,23 @@ MAX_NOTES = 1000
 
 
 def launch(
-    function: Callable[..., Result], *arguments: Any, workers: int = 2, threads: int = 1, address: str | None = None
+    function: Callable[..., Result],
+    *arguments: Any,
+    workers: int = 2,
+    threads: int = 1,
+    address: str | None = None,
+    trust_network: bool = False,
 ) -> list[Result]:
     """Call `function(group, *arguments)` on each worker, with `torch.distributed` ready. Returns every result.
 
     Under `torchrun` or `mpirun` the workers are their processes. Otherwise they are actors on the Ray cluster at
     `address`, or on a Ray of this machine's own. If one raises, all stop, and its exception is raised here.
+    Workers on several machines need `trust_network`, since they talk unencrypted.
     """
     if launched():
-        with launcher_group() as group:
+        with launcher_group(trust_network) as group:
             return group.gather(function(group, *arguments))
-    return on_ray(function, arguments, workers, threads, address, Group())
+    return on_ray(function, arguments, workers, threads, address, Group(), trust_network)
 
 
 def on_ray(
@@ -37,18 +43,19 @@ def on_ray(
     threads: int,
     address: str | None,
     launcher: Group,
+    trust_network: bool = False,
 ) -> list[Result]:
     """`launcher` gets the workers' notes, and its `stopping` reaches them."""
     if workers < 1 or threads < 1:
         raise InputError(f"workers is {workers} and threads {threads}; each must be 1 or more")
-    with connected(address) as ray, ExitStack() as stack:
+    with connected(address, trust_network) as ray, ExitStack() as stack:
         room = ray.cluster_resources()
         gpus = int(room.get("GPU", 0) >= workers)
         actor = ray.remote(num_cpus=threads, num_gpus=gpus, max_concurrency=2)(_Worker)
         actors = [actor.remote(rank, workers) for rank in range(workers)]
         for each in actors:
             stack.callback(ray.kill, each)
-        master, *_ = results(ray, [each.prepare.remote() for each in actors], START_S)
+        master, *_ = results(ray, [each.prepare.remote(trust_network) for each in actors], START_S)
         running = calls = [each.run.remote(master, threads, function, *arguments) for each in actors]
         while running:
             done, running = ray.wait(running, timeout=POLL_S)
@@ -64,10 +71,11 @@ class _Worker:
         self._group.note = self._notes.append
         self._listener: socket.socket | None = None
 
-    def prepare(self) -> tuple[str, int] | None:
+    def prepare(self, trust_network: bool) -> tuple[str, int] | None:
+        host = node_address(trust_network)
         if self._group.rank:
             return None
-        self._listener = socket.create_server((node_address(), 0))
+        self._listener = socket.create_server((host, 0))
         return self._listener.getsockname()[:2]  # type: ignore[no-any-return]
 
     def run(self, master: tuple[str, int], threads: int, function: Callable[..., Any], *arguments: Any) -> Any:

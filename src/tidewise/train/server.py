@@ -26,7 +26,8 @@ class ParameterServer:
     """Takes a `Table`'s arguments too. It can be passed to other processes, which then call `client`.
 
     In `sync` mode every step's pushes become one. In `stale` mode a pull lacks at most the last `staleness` steps.
-    In `async` mode nobody waits. Without `address` it starts a Ray of its own, on this machine.
+    In `async` mode nobody waits. Without `address` it starts a Ray of its own, on this machine. Shards on
+    several machines need `trust_network`, since rows travel unencrypted.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class ParameterServer:
         mode: str = "sync",
         staleness: int = STALENESS,
         address: str | None = None,
+        trust_network: bool = False,
         **table: Any,
     ) -> None:
         if not (0 < shards <= MAX_SHARDS and 0 < workers <= MAX_WORKERS):
@@ -45,12 +47,12 @@ class ParameterServer:
         options, bound, secret = {"dim": dim, **table}, staleness_of(mode, staleness), secrets.token_hex(16)
         Table(**options)  # a bad argument fails here, before anything has started
         with ExitStack() as stack:
-            ray = stack.enter_context(connected(address))
+            ray = stack.enter_context(connected(address, trust_network))
             actor = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_ShardActor)
             self._actors = [actor.remote(options, shard, shards, workers, bound, secret) for shard in range(shards)]
             for each in self._actors:
                 stack.callback(ray.kill, each)
-            addresses = results(ray, [each.start.remote() for each in self._actors], START_S)
+            addresses = results(ray, [each.start.remote(trust_network) for each in self._actors], START_S)
             self.contact, self._stack = Contact(addresses, secret, dim, workers, bound), stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -77,5 +79,5 @@ class ParameterServer:
 
 
 class _ShardActor(Shard):
-    def start(self) -> tuple[str, int]:
-        return self.listen(node_address())
+    def start(self, trust_network: bool) -> tuple[str, int]:
+        return self.listen(node_address(trust_network))

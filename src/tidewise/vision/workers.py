@@ -20,16 +20,19 @@ class Workers:
     address: str | None = None
     note: Callable[[str], None] = lambda _: None
     """Gets the first worker's progress."""
+    trust_network: bool = False
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call `function(group, *arguments)` on each, and return the first one's result."""
         launcher = Group()
         launcher.note = self.note
         if launched():
-            return launch(_prepared, function, self.threads, self.note, *arguments)[0]  # type: ignore[no-any-return]
+            sent = function, self.threads, self.note, *arguments
+            return launch(_prepared, *sent, trust_network=self.trust_network)[0]  # type: ignore[no-any-return]
         if self.count > 1 or self.address:
-            sent = function, self.threads, None, *arguments
-            return on_ray(_prepared, sent, self.count, self.threads, self.address, launcher)[0]  # type: ignore[no-any-return]
+            given = function, self.threads, None, *arguments
+            results = on_ray(_prepared, given, self.count, self.threads, self.address, launcher, self.trust_network)
+            return results[0]  # type: ignore[no-any-return]
         return _prepared(launcher, function, self.threads, None, *arguments)  # type: ignore[no-any-return]
 
 

@@ -14,9 +14,11 @@ from tidewise.train.store import LocalStore
 
 
 class ShardTask(Shard):
-    def __init__(self, options: dict[str, Any], shard: int, shards: int, secret: str) -> None:
+    def __init__(
+        self, options: dict[str, Any], shard: int, shards: int, secret: str, trust_network: bool = False
+    ) -> None:
         super().__init__(options, shard, shards, 0, 0, secret)
-        self._made, self._steps = (options, shard, shards), 0
+        self._made, self._steps, self._trust_network = (options, shard, shards), 0, trust_network
         self._fencing, self._open = threading.Lock(), False
         self._clocks.fence()
 
@@ -25,7 +27,7 @@ class ShardTask(Shard):
         table, keys = LocalStore({**self._made[0], "max_bytes": None}), np.arange(100).repeat(2)
         table.push(keys, table.pull(keys) + table.peek(keys))
         index.shard_of(keys, 2)
-        return self.listen(node_address())
+        return self.listen(node_address(self._trust_network))
 
     def report(self) -> None:
         """A shard has no news."""

@@ -1,7 +1,5 @@
 """Training `gbdt`: in this process, or with the rows shared among Ray workers. Each tree is a pass."""
 
-import logging
-import socket
 from typing import Any
 
 import lightgbm
@@ -11,15 +9,15 @@ from tidewise._errors import InputError
 from tidewise.contracts.checkpoint import FOLDER, Position
 from tidewise.features.scorer import Scorer
 from tidewise.tables.log import Log
-from tidewise.train.cluster import node_address
 from tidewise.train.fitting import Outcome, _absolute
-from tidewise.train.group import TIMEOUT, Group
+from tidewise.train.group import Group
 from tidewise.train.job import Job, Start, afresh, resumed
 from tidewise.train.launching import on_ray
 from tidewise.train.loader import BatchLoader
 from tidewise.train.models import Batch, Settings, settings_of
 from tidewise.train.passes import Passes, bundle_with, refuse_launchers, stopped, writing
 from tidewise.train.quality import Quality, ranking_quality
+from tidewise.train.trees.collectives import joined
 from tidewise.train.trees.columns import Columns, Piece
 from tidewise.train.trees.forest import forest_graph
 
@@ -81,7 +79,8 @@ def _work(group: Group, job: Job, start: Start) -> Outcome | None:
     truth = np.concatenate([labels[:0], *(batch.labels for batch in held)])
     learned = lightgbm.Dataset(columns.matrix(pieces, learned=True), labels)
     judged = [learned.create_valid(columns.matrix(list(map(Piece.of, held)), learned=False), truth)] if held else []
-    options = parameters(settings, _threads(job, group)) | _network(group)
+    options = parameters(settings, _threads(job, group))
+    options |= {"tree_learner": "data", "pre_partition": True, "num_machines": group.size} if group.size > 1 else {}
     options |= {"objective": "cross_entropy"} if job.teacher else {}
     options |= {"feature_fraction": 1.0} if len(columns.used) < 4 and "feature_share" not in job.settings else {}
     most, patience, asked_to_stop = MOST_TREES if held else UNJUDGED_TREES, round(PATIENCE / settings.lr) + 1, False
@@ -99,16 +98,16 @@ def _work(group: Group, job: Job, start: Start) -> Outcome | None:
 
     earlier = start.folder and job.out / FOLDER / start.folder.name / TREES
     if passes.wants_more(most, patience):
-        booster = lightgbm.train(
-            options,
-            learned,
-            job.epochs or most,
-            judged,
-            init_model=earlier,
-            keep_training_booster=True,
-            callbacks=[after_each],
-        )
-        booster.free_network()
+        with joined(group):
+            booster = lightgbm.train(
+                options,
+                learned,
+                job.epochs or most,
+                judged,
+                init_model=earlier,
+                keep_training_booster=True,
+                callbacks=[after_each],
+            )
     else:
         booster = lightgbm.Booster(model_file=earlier)
     if asked_to_stop or group.rank:
@@ -137,24 +136,3 @@ def _read(job: Job, start: Start, group: Group) -> tuple[list[Piece], list[Batch
 def _threads(job: Job, group: Group) -> int:
     """No reader runs beside the trees, so a lone worker has every core, by LightGBM's own count."""
     return job.threads or (0 if group.size == 1 and not job.address else job.threads_each(group.size))
-
-
-def _network(group: Group) -> dict[str, Any]:
-    """LightGBM's workers sum their histograms over sockets of their own."""
-    if group.size == 1:
-        return {}
-    lightgbm.register_logger(logging.getLogger(__name__))  # it prints as it connects, before it heeds `verbose`
-    # The port is held on every interface, as LightGBM will bind it, and must not listen. A quicker worker's LightGBM
-    # would connect to this socket, and be reset when it closes. One that is refused tries again.
-    with socket.socket() as reserved:
-        reserved.bind(("", 0))
-        port = reserved.getsockname()[1]
-        machines = group.gather(f"{node_address()}:{port}")
-    return {
-        "tree_learner": "data",
-        "pre_partition": True,
-        "machines": ",".join(machines),
-        "num_machines": group.size,
-        "local_listen_port": port,
-        "time_out": int(TIMEOUT.total_seconds() // 60),
-    }

@@ -1,0 +1,112 @@
+"""The body of a request to /score, read into parts that each take little time and memory to score."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tidewise._errors import InputError
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.spec import Rows
+from tidewise.features.pooling import Tokens
+from tidewise.features.transform import Inherited
+from tidewise.serve.current import Model
+from tidewise.serve.misnamed import FieldCounts, folded, harmless_fields
+from tidewise.tables.blocks import RequestBlock, read_json
+
+MAX_ROWS = 10_000
+MAX_VALUES = 2_000_000  # parsing JSON holds up every thread, for a time that depends on these more than on the bytes
+MAX_ROW_BYTES = 2**20
+PART_FIELDS = 2**14  # rows times the model's fields
+SHAPE = 'expected JSON such as {"rows": [{"COLUMN": "VALUE"}]}'
+
+
+class SharedFields(NamedTuple):
+    values: Array  # (fields, dim), pooled from the shared cells
+    taken: Array  # (rows, fields): where a row has those, and no tokens of its own
+
+
+class Part(NamedTuple):
+    """Some of a request's rows."""
+
+    tokens: Tokens
+    shared: SharedFields | None = None
+
+
+class SharedBlock(RequestBlock):
+    def place(self, row: int) -> str:
+        return "shared"
+
+
+class ScoreRequest:
+    """`shared` holds what the rows have in common, such as the user's columns. It is transformed and pooled once."""
+
+    def __init__(self, body: bytes | bytearray, model: Model) -> None:
+        self._model, self._columns = model, {column: place for place, column in enumerate(model.parser.columns)}
+        rows, shared, others = _content(body)
+        self.rows, self._shared = len(rows), self._known(shared)
+        counts = FieldCounts(self._columns, harmless_fields(model.scorer.bundle), shared)
+        layouts = Counter(map(tuple, rows))
+        for keys, count in layouts.items():
+            counts.add(keys, count)
+        counts.check("the request", others)
+        plain = all(key in self._columns for keys in layouts for key in keys)
+        self._objects = rows if plain else list(map(self._known, rows))
+
+    def parts(self) -> Iterator[Part]:
+        """In the order of the rows. A bad cell is refused when its part is reached."""
+        scorer = self._model.scorer
+        if not self._shared:
+            yield from (Part(scorer.transform(rows)) for _, rows in self._parsed(RequestBlock.of(self._objects)))
+            return
+        ((_, row),) = self._parsed(SharedBlock.of([self._shared]))
+        tokens, keys = scorer.transform.shared(row)
+        values = scorer.fields(tokens)[0]
+        for chosen, rows in self._parsed(RequestBlock.of(self._objects)):
+            inherited = Inherited(keys, scorer.transform.features_reading(self._left_to_shared(chosen)))
+            taken = scorer.transform.fields_of(inherited.features)
+            yield Part(scorer.transform(rows, inherited), SharedFields(values, taken))
+
+    def _known(self, row: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for key, value in row.items() if (name := folded(key)) in self._columns}
+
+    def _left_to_shared(self, chosen: Array) -> Array:
+        """(rows, columns). A row's own cell counts, even if it is null."""
+        left = np.zeros((len(chosen), len(self._columns)), np.bool_)
+        left[:, [self._columns[name] for name in self._shared]] = True
+        for at, row in enumerate(chosen.tolist()):
+            for name in self._shared.keys() & self._objects[row].keys():
+                left[at, self._columns[name]] = False
+        return left
+
+    def _parsed(self, block: RequestBlock) -> Iterator[tuple[Array, Rows]]:
+        parser, step = self._model.parser, max(PART_FIELDS // self._model.scorer.shape[0], 1)
+        for first in range(0, len(block), step):
+            chosen = np.arange(first, min(first + step, len(block)))
+            rows = parser(block, chosen)
+            if len(rows.cells.data) <= MAX_ROW_BYTES:
+                yield chosen, rows
+                continue
+            sizes = (rows.cells.ends - rows.cells.starts).sum(1)
+            if sizes.max() > MAX_ROW_BYTES:
+                where = block.place(chosen[sizes.argmax()])
+                raise InputError(f"{where} has {sizes.max():,} bytes in its cells; the limit is {MAX_ROW_BYTES:,}")
+            for fewer in np.split(chosen, np.flatnonzero(np.diff(sizes.cumsum() // MAX_ROW_BYTES)) + 1):
+                yield fewer, parser(block, fewer)
+
+
+def _content(body: bytes | bytearray) -> tuple[list[dict[str, Any]], dict[str, Any], list[str]]:
+    """The rows, the shared cells, and the names of whatever else the body has."""
+    if len(body) > MAX_VALUES and (values := sum(map(body.count, b",[{"))) > MAX_VALUES:
+        raise InputError(f"the body has about {values:,} values; the limit is {MAX_VALUES:,}")
+    try:
+        content = read_json(body.decode())
+        rows, shared = content.pop("rows"), content.pop("shared", {})
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(SHAPE) from error
+    if isinstance(rows, list) and len(rows) > MAX_ROWS:
+        raise InputError(f"there are {len(rows):,} rows; the limit is {MAX_ROWS:,}")
+    if not (isinstance(rows, list) and all(isinstance(each, dict) for each in (shared, *rows))):
+        raise InputError(SHAPE)
+    return rows, shared, list(content)
