@@ -84,7 +84,8 @@ def check_output(out: Path, model: Path, *inputs: Path | None) -> None:
         for folder in filter(None, inputs):
             if folder.is_dir() and path.is_relative_to(folder.resolve()):
                 raise InputError(f"--out is {out}, inside {folder}, and would be read as data; name a file outside it")
-        if path.is_relative_to(model.resolve()) and (path.name.casefold() == RESULTS or path.suffix.lower() != ".csv"):
+        name = path.name.casefold()
+        if path.is_relative_to(model.resolve()) and (name.startswith("results.") or not name.endswith(".csv")):
             raise InputError(
                 f"--out is {out}, a name that the model's own files may have; in {model}, name a .csv file other"
                 f" than {RESULTS}"

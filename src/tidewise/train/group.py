@@ -75,14 +75,6 @@ class Group:
             distributed.all_gather_object(items, item)
         return items
 
-    def exchange(self, data: Array, sent: list[int], received: list[int]) -> list[Array]:
-        """All-to-all. `data` is cut into blocks of the lengths `sent`, one for each member. Returns one from each."""
-        from torch import as_tensor, distributed
-
-        blocks = np.empty(sum(received), data.dtype)
-        distributed.all_to_all_single(as_tensor(blocks), as_tensor(data), received, sent)
-        return np.split(blocks, np.cumsum(received)[:-1])
-
     def copy_first(self, module: "nn.Module") -> None:
         """Give every member the first one's parameters and buffers."""
         from torch import distributed

@@ -1,5 +1,6 @@
 """Training `gbdt`: in this process, or with the rows shared among Ray workers. Each tree is a pass."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import lightgbm
@@ -9,6 +10,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.checkpoint import FOLDER, Position
 from tidewise.features.scorer import Scorer
 from tidewise.tables.log import Log
+from tidewise.train.cluster import node_address
 from tidewise.train.fitting import Outcome, _absolute
 from tidewise.train.group import Group
 from tidewise.train.job import Job, Start, afresh, resumed
@@ -38,7 +40,7 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
             return None
         if job.workers > 1 or job.address:
             arguments, threads = (_absolute(job), start), job.threads_each(job.workers)
-            outcome = on_ray(_work, arguments, job.workers, threads, job.address, launcher)[0]
+            outcome = on_ray(_work, arguments, job.workers, threads, job.address, launcher, job.trust_network)[0]
         else:
             outcome = _work(launcher, job, start)
         if outcome is None:
@@ -98,7 +100,7 @@ def _work(group: Group, job: Job, start: Start) -> Outcome | None:
 
     earlier = start.folder and job.out / FOLDER / start.folder.name / TREES
     if passes.wants_more(most, patience):
-        with joined(group):
+        with joined(group, node_address(job.trust_network)) if group.size > 1 else nullcontext():
             booster = lightgbm.train(
                 options,
                 learned,
