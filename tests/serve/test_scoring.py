@@ -18,6 +18,7 @@ from tidewise.features.scorer import Scorer
 from tidewise.lab.servers import free_port, running
 from tidewise.serve.batching import Batcher
 from tidewise.serve.current import Current
+from tidewise.serve.request import Part
 from tidewise.serve.scoring import scoring_service
 from tidewise.train.fitting import fit
 from tidewise.train.job import Job
@@ -90,12 +91,13 @@ def test_requests_are_read_as_files_are_and_bad_ones_are_explained(models):
 def test_waiting_requests_share_a_run_while_the_oldest_stays_on_time(models, monkeypatch, target_s, first_run):
     model, runs, batcher = Current(models[1], False, print).model, [], Batcher(target_s)
     expected, run = model.scorer(model.tokens(ROWS + ROWS[:1])), model.scorer.run
-    monkeypatch.setattr(model.scorer, "run", lambda fields, output: runs.append(len(fields)) or run(fields, output))
+    monkeypatch.setattr(model.scorer, "run", lambda fields: runs.append(len(fields)) or run(fields))
     monkeypatch.setattr("tidewise.serve.batching.time", type("Clock", (), {"monotonic": staticmethod(lambda: 0.0)}))
     batcher._row_s = 0.1
 
     async def ask():
-        return await asyncio.gather(*(batcher.scores(model.scorer, model.tokens([row]), 0) for row in ROWS + ROWS[:1]))
+        parts = [Part(model.tokens([row])) for row in ROWS + ROWS[:1]]
+        return await asyncio.gather(*(batcher.scores(model.scorer, part, 0) for part in parts))
 
     assert np.concatenate(asyncio.run(ask())) == pytest.approx(expected) and runs[0] == first_run
 
