@@ -1,13 +1,18 @@
+import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from tidewise._errors import InputError
-from tidewise.cli.terminal import needing, notes, printable, progress, say
+from tidewise.cli.terminal import keep_inputs, needing, notes, printable, progress, say, show
 from tidewise.cli.train import Status, conclude, setting
 
-federate = Typer(help="Train one model on several parties' data, which each keeps to itself.", no_args_is_help=True)
+federate = Typer(
+    help="Train one model on several parties' data, which each keeps to itself. "
+    "All need the same TIDEWISE_FEDERATION_SECRET.",
+    no_args_is_help=True,
+)
 
 Model = Annotated[str, Argument(help="lr, fm, deepfm or dcn.")]
 Data = Annotated[Path, Argument(help="This party's own CSV, Parquet or JSON Lines, or a folder of them.")]
@@ -22,14 +27,17 @@ Settings = Annotated[list[str] | None, Option("--set", help="NAME=VALUE, such as
 Certificate = Annotated[Path | None, Option(help="A PEM file with this host's TLS certificate and key.")]
 Timeout = Annotated[float, Option(help="Seconds to wait for a party's answer.", min=0.1, max=1e6)]
 Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
+Address = Annotated[str, Option(help="Where the host listens, as HOST:PORT.")]
+Trusted = Annotated[Path | None, Option(help="A PEM file with the host's certificate, or its issuer's.")]
+Patience = Annotated[float, Option(help="Seconds to wait for the host to listen.", min=0.1, max=1e6)]
 LOCAL = "127.0.0.1:8750"
 
 
 @federate.command()
 def horizontal(
     model: Model,
-    parties: Annotated[int, Option(help="How many will join.", min=2, max=100)],
-    out: Out,
+    parties: Annotated[int, Option(help="How many will join: 3 to 100.")],
+    out: Annotated[Path, Option(help="The folder for the report. Only the parties get a model.")],
     listen: Listen = LOCAL,
     label: Label = None,
     positive: Positive = None,
@@ -43,8 +51,9 @@ def horizontal(
 ) -> None:
     """Coordinate parties that have the same columns and different rows. It reads no data itself."""
     with needing("federated"):
-        from tidewise.train.federation.horizontal import coordinate
-        from tidewise.train.federation.link import Meeting
+        from tidewise.lab.training_report import figure_grid, figures, write_training_report
+        from tidewise.train.federation.coordinator import coordinate
+        from tidewise.train.federation.meeting import Meeting
         from tidewise.train.group import Group
         from tidewise.train.job import Job
 
@@ -55,7 +64,12 @@ def horizontal(
         with progress() as bar:
             launcher.note = Status(bar, endless=True)
             outcome = coordinate(job, parties, Meeting(listen, certificate, timeout), launcher)
-    conclude(outcome, out, as_json)
+    write_training_report(out / "report.html", outcome)
+    if as_json:
+        print(json.dumps(figures(outcome)))
+        return
+    show(figure_grid(figures(outcome)))
+    say(f"Report: {out / 'report.html'}")
 
 
 @federate.command()
@@ -74,19 +88,25 @@ def vertical(
     certificate: Certificate = None,
     timeout: Timeout = 600,
     as_json: Json = False,
+    epsilon: Annotated[float, Option(help="The labels' differential privacy: 0.1 to 4. Less is more private.")] = 1.0,
+    noisy_labels: Annotated[
+        Path | None, Option(help="The file that keeps the noisy labels between runs.", show_default="beside the data")
+    ] = None,
 ) -> None:
     """As the advertiser, who has the labels, train a split model with a publisher who has more columns."""
     with needing("federated"):
         from tidewise.train.federation.advertiser import advertise
-        from tidewise.train.federation.link import Meeting
+        from tidewise.train.federation.meeting import Meeting
+        from tidewise.train.federation.noisy_labels import NoisyLabels, beside
         from tidewise.train.group import Group
         from tidewise.train.job import Job
 
         chosen, launcher = dict(map(setting, settings or ())), Group()
         job = Job(model, data, out, label, positive, spec=spec, holdout=holdout, epochs=epochs, settings=chosen)
+        noise = NoisyLabels(noisy_labels or beside(data), epsilon)
         with progress() as bar:
             launcher.note = Status(bar, endless=True)
-            outcome = advertise(job, column, Meeting(listen, certificate, timeout), launcher)
+            outcome = advertise(job, column, noise, Meeting(listen, certificate, timeout), launcher)
     conclude(outcome, out, as_json)
 
 
@@ -95,35 +115,75 @@ def join(
     kind: Annotated[str, Argument(help="horizontal or vertical: what this party agrees to.")],
     data: Data,
     out: Out,
-    address: Annotated[str, Option(help="Where the host listens, as HOST:PORT.")] = LOCAL,
+    address: Address = LOCAL,
     column: Annotated[
         str | None, Option("--id", help="vertical: the IDs' column, if the host's has another name.")
     ] = None,
     spec: Annotated[Path | None, Option(help="vertical: the features, as an edited spec.json.")] = None,
-    certificate: Annotated[Path | None, Option(help="A PEM file with the host's certificate, or its issuer's.")] = None,
-    timeout: Annotated[float, Option(help="Seconds to wait for the host to listen.", min=0.1, max=1e6)] = 600,
+    certificate: Trusted = None,
+    timeout: Patience = 600,
 ) -> None:
     """Take part with this party's data: in a horizontal federation, or as the publisher in a vertical one."""
     if kind not in ("horizontal", "vertical") or (kind == "horizontal" and (column or spec)):
         raise InputError(f"the kind is {kind!r}; expected horizontal, or vertical, which alone takes --id and --spec")
     with needing("federated"):
         from tidewise.tables.log import Log
-        from tidewise.train.federation.link import Meeting
+        from tidewise.train.federation.meeting import Meeting
 
         if kind == "horizontal":
-            from tidewise.train.federation.horizontal import take_part
+            from tidewise.train.federation.party import take_part
         else:
             from tidewise.train.federation.publisher import publish
 
         Log(data, ()).files()
-        with Meeting(address, certificate, timeout).visiting() as link:
-            notes.print(printable(f"Joined {address}"))
-            offer = link.receive()[0]
-            if offer["kind"] != kind:
-                link.refuse(f"it agreed to a {kind} federation")
-                raise InputError(f"the host's federation is not {kind}")
+        with Meeting(address, certificate, timeout).visiting() as link, progress() as bar:
+            status = Status(bar, endless=True)
+            status(f"Joined {address}")
             if kind == "horizontal":
-                take_part(link, offer, data, out, notes.print)
+                take_part(link, link.offer_of(kind), data, out, status)
             else:
-                publish(link, offer, data, out, column, spec)
+                publish(link, link.offer_of(kind), data, out, column, spec, status)
     say(f"Model: {out}")
+
+
+@federate.command()
+def fetch(
+    model: Annotated[Path, Argument(metavar="DIR", help="The advertiser's half of a split model.")],
+    data: Annotated[Path, Argument(help="The rows to be scored.")],
+    out: Annotated[Path, Option(help="The CSV file to write, for predict --partner.")],
+    listen: Listen = LOCAL,
+    certificate: Certificate = None,
+    timeout: Timeout = 600,
+) -> None:
+    """As the advertiser, get the publisher's numbers for the IDs that both have."""
+    with needing("federated"):
+        from tidewise.contracts.bundle import MANIFEST
+        from tidewise.contracts.model import Bundle
+        from tidewise.tables.log import Log
+        from tidewise.train.federation.meeting import Meeting
+        from tidewise.train.federation.vectors import fetch_vectors
+
+    files = (model / file.name for file in Bundle.load(model).files())
+    keep_inputs(out, certificate, *Log(data, ()).files(), model / MANIFEST, *files)
+    fetch_vectors(model, data, out, Meeting(listen, certificate, timeout), _note)
+    say(f"Next: tidewise predict {model} {data} --partner {out} --out scores.csv")
+
+
+@federate.command()
+def supply(
+    model: Annotated[Path, Argument(metavar="DIR", help="The publisher's half of a split model.")],
+    data: Data,
+    address: Address = LOCAL,
+    certificate: Trusted = None,
+    timeout: Patience = 600,
+) -> None:
+    """As the publisher, answer the advertiser's fetch, for the IDs that both have and no others."""
+    with needing("federated"):
+        from tidewise.train.federation.meeting import Meeting
+        from tidewise.train.federation.vectors import supply_vectors
+
+    supply_vectors(model, data, Meeting(address, certificate, timeout), _note)
+
+
+def _note(text: str) -> None:
+    notes.print(printable(text))

@@ -1,142 +1,127 @@
 """The half of a split model that has the labels: a ranker, with the publisher's numbers as more features.
 
-Each of those has a fixed row with a single 1, so it enters the ranker as it is. A row whose ID the publisher lacks
-has them empty, and is learned too.
+The noisy labels are the only message that depends on a label or a cell. The connection is closed before this half
+learns the true ones, so not even the time that it takes reaches the publisher.
 """
 
-from dataclasses import replace
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
 
 import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
-from tidewise.contracts.spec import Feature, Spec
+from tidewise.contracts.spec import Feature, Label, Rows, Spec
 from tidewise.features import index
 from tidewise.features.transform import Transform
-from tidewise.tables.blocks import Block, RequestBlock
-from tidewise.tables.log import BLOCK_ROWS, Log
+from tidewise.tables.blocks import Block
 from tidewise.tables.parsing import Parser
-from tidewise.train.federation.common import MOST_PASSES, PATIENCE, UNJUDGED_PASSES, check, telling
-from tidewise.train.federation.link import Link, Meeting
-from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, own_features
+from tidewise.train.federation.common import check, settings_for, telling
+from tidewise.train.federation.link import Link
+from tidewise.train.federation.matching import check_count, match_as_advertiser
+from tidewise.train.federation.meeting import Meeting
+from tidewise.train.federation.noisy_labels import NoisyLabels, flip_chance
+from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, is_held, own_features, read_blocks
 from tidewise.train.fitting import Outcome
 from tidewise.train.group import Group
 from tidewise.train.inference import LABELS, OneClassError, column_named, infer_label
-from tidewise.train.job import LEAST_BATCH, LEAST_STEPS, Job, Start
-from tidewise.train.models import RANKER, learner_of, recipe_of, settings_of
+from tidewise.train.job import Job, Start
+from tidewise.train.models import learner_of, settings_of
 from tidewise.train.passes import Passes, bundle_with, writing
 from tidewise.train.precision import with_precision
 from tidewise.train.quality import Quality, ranking_quality
 from tidewise.train.specs import with_intercept
-from tidewise.train.stepping import fields_of, row_gradients
-from tidewise.train.table import Table, pieces
-
-JUDGED_ROWS = 8192  # at a time
+from tidewise.train.stepping import joined
 
 
-def advertise(job: Job, column: str, meeting: Meeting, launcher: Group) -> Outcome:
+def advertise(job: Job, column: str, noise: NoisyLabels, meeting: Meeting, launcher: Group) -> Outcome:
     """All that can be wrong with its own data shows before it listens."""
     check(job)
-    blocks = list(filter(None, Log(job.data, [column.strip().casefold(), *job.hints()], partly=True).blocks()))
-    if not blocks:
-        raise InputError(f"{job.data} has no rows")
-    column = column_named(blocks[0], column, (), "--id")
-    ids, spec = ids_of(blocks, column), _spec(job, blocks, column)
-    small = {"batch": max(len(ids) // LEAST_STEPS, LEAST_BATCH)} if len(ids) < BLOCK_ROWS else {}
-    own, theirs = (
-        {**each.defaults, **(each.when_small if small else {}), **small} for each in (recipe_of(job.model), RANKER)
+    blocks, column = read_blocks(job.data, column, job.hints())
+    ids, (label, own) = ids_of(blocks, column), _label_and_features(job, blocks, column)
+    check_count(different := np.unique(ids))
+    parsed = _parsed(blocks, _spec(label, own, 0.0))
+    del blocks
+    labels, held = np.concatenate([rows.labels for rows in parsed]), is_held(ids, job.holdout)
+    if not 0 < (positives := labels[~held].sum()) < (~held).sum():
+        raise OneClassError(f"the label has one class in the rows of {job.data} to learn; training needs two")
+    spec = _spec(label, own, round(math.log(positives / ((~held).sum() - positives)), 2))
+    checkpoint = Checkpoint(
+        model=job.model, settings=settings_for(job, len(ids)).model_dump(), spec=spec, holdout=job.holdout
     )
-    given = settings_of(own | dict(job.settings)).model_dump()
-    checkpoint = Checkpoint(model=job.model, settings=given, spec=spec, holdout=job.holdout)
     checkpoint = with_precision(job, checkpoint, launcher.note)
-    settings = settings_of(checkpoint.settings)
+    noisy = _noisy(noise, ids, labels, label, launcher.note)
+    with ExitStack() as folder:
+        with meeting.hosting(1, launcher.note) as (link,):
+            link.send({"kind": "vertical", "id": column, "epsilon": noise.epsilon, "holdout": job.holdout})
+            with telling(link, own_data=False):
+                if not len(common := match_as_advertiser(link, different)):
+                    raise InputError("the parties have no IDs in common; check that both spell them alike, and --id")
+            with telling(link, own_data=True):
+                folder.enter_context(writing(job.out, spec, job.spec))
+            matches = index.find(index.index_of(common), ids)
+            launcher.note(f"{(matches >= 0).sum():,} of {len(ids):,} rows have an ID that the publisher knows")
+            link.send({}, labels=noisy[different.searchsorted(common)])
+            launcher.note("Waiting for the publisher to learn its half")
+            vectors = received_vectors(link, len(common))
+        _fill(parsed, spec, np.concatenate([vectors, np.full((1, CUT), np.nan)])[matches])
+        settings, passes = settings_of(checkpoint.settings), Passes(job, Start(checkpoint, None), launcher)
+        tokens = joined(list(map(Transform(spec), parsed)))
+        side = Side(tokens, labels, spec.fields, settings, learner_of(job.model, spec, settings, 1))
+        rows_learned, (graph, keys, rows) = side.train(held, passes), side.exported()
+        halves = {"joined_by": column, "partner_columns": PARTNER_COLUMNS}
+        bundle = bundle_with(job.out, checkpoint, graph, keys, rows, rows_learned=rows_learned, **halves)
+        bundle.publish(job.out)
+    quality = ranking_quality(labels[held], side.scores(np.flatnonzero(held))) if held.any() else Quality()
+    quality.figures |= {"common_rows": int((matches >= 0).sum()), "epsilon": noise.epsilon}
+    return Outcome(passes.checkpoint(), bundle, len(keys), int(held.sum()), quality)
+
+
+def received_vectors(link: Link, count: int) -> Array:
+    """Until it has them, the publisher sends an empty message now and then, so that --timeout is for one pass."""
+    while "vectors" not in (arrays := link.receive()[1]):
+        pass
+    if arrays["vectors"].shape != (count, CUT) or not np.isfinite(arrays["vectors"]).all():
+        raise ConnectionError(f"{link.name} did not send {CUT} numbers for each common ID")
+    return arrays["vectors"]
+
+
+def _noisy(noise: NoisyLabels, ids: Array, labels: Array, label: Label, say: Callable[[str], None]) -> Array:
+    noisy, drawn = noise.of(ids, labels, label)
+    say(f"The publisher gets one label for an ID, flipped with a chance of {flip_chance(noise.epsilon):.0%}")
+    say(f"Epsilon is {noise.epsilon:g}: {drawn:,} noisy labels are new, and {len(noisy) - drawn:,} are as before")
+    say(f"Keep {noise.file}, or the next run will spend that epsilon again")
+    return noisy
+
+
+def _parsed(blocks: list[Block], spec: Spec) -> list[Rows]:
+    """The publisher's numbers are still empty."""
     for block in blocks:
         block.source.optional = set(PARTNER_COLUMNS)
-    side = Side(blocks, spec, Table(**settings.table()), learner_of(job.model, spec, settings, 1))
-    del blocks
-    held = index.shard_of(ids, 2**20) < job.holdout * 2**20  # by ID, so that no publisher's row is on both sides
-    if not 0 < side.labels[~held].sum() < (~held).sum():
-        raise OneClassError(f"the label has one class in the rows of {job.data} to learn; training needs two")
-    with meeting.hosting(1, launcher.note) as (link,), telling(link, own_data=False):
-        offered = settings_of(theirs).model_dump() if job.model == "lr" else checkpoint.settings
-        known = link.ask({"kind": "vertical", "id": column, "settings": offered})[1]["ids"]
-        matches = index.find(index.index_of(known), ids)
-        if not (common := int((matches >= 0).sum())):
-            raise InputError("the parties have no IDs in common; check that both spell them alike, and --id")
-        launcher.note(f"{common:,} of {len(ids):,} rows have an ID that the publisher knows")
-        with writing(job.out, spec, job.spec):
-            outcome = _train(job, checkpoint, Upper(side, link, matches, checkpoint), held, launcher)
-            bundle = outcome.bundle.model_copy(update={"joined_by": column, "partner_columns": PARTNER_COLUMNS})
-            link.ask({"do": "finish", "rows": bundle.rows_learned})
-            bundle.publish(job.out)
-    outcome.quality.figures["common_rows"] = common
-    return replace(outcome, bundle=bundle)
+    return [Parser(spec)(block, np.arange(len(block))) for block in blocks]
 
 
-class Upper:
-    def __init__(self, side: Side, link: Link, matches: Array, checkpoint: Checkpoint) -> None:
-        self.side, self.link, self._matches, self._spec = side, link, matches, checkpoint.spec
-        self._fields = self._spec.fields - CUT + np.arange(CUT)
-        self._places = np.arange(CUT) % side.table.dim
-        matched = (matches >= 0).repeat(np.diff(side.tokens.starts))
-        side.tokens.weights[matched & (side.tokens.fields >= self._fields[0])] = 0  # they are not empty after all
-
-    def run(self, rows: Array, learning: bool) -> tuple[float, Array]:
-        """The summed loss and, unless `learning`, the scores."""
-        side, matches, batch = self.side, self._matches[rows], self.side.batch(rows)
-        self.link.send({"do": "learn" if learning else "judge"}, rows=matches[matches >= 0])
-        fields = fields_of(batch, (side.table.pull if learning else side.table.peek)(batch.keys), self._spec.fields)
-        vectors, cells = (
-            self.link.receive()[1]["vectors"],
-            (np.flatnonzero(matches >= 0)[:, None], self._fields, self._places),
-        )
-        fields[cells] = np.arcsinh(vectors)  # as the transform scales a number
-        if not learning:
-            return side.learner.loss(fields, batch), side.learner.scores(fields)
-        loss, gradient = side.learner.step(fields, batch, Group())
-        self.link.send({}, slopes=gradient[cells] / np.hypot(1, vectors))
-        side.table.push(batch.keys, row_gradients(batch, gradient))
-        return loss, fields[:0]
-
-    def fixed_rows(self) -> tuple[Array, Array]:
-        probe = Parser(self._spec, labelled=False)(RequestBlock.of([dict.fromkeys(PARTNER_COLUMNS, "1")]), np.arange(1))
-        return Transform(self._spec)(probe).keys[-CUT:], np.eye(self.side.table.dim, dtype=np.float32)[self._places]
+def _fill(parsed: list[Rows], spec: Spec, vectors: Array) -> None:
+    places = [spec.sources("number", "buckets").index(name) for name in PARTNER_COLUMNS]
+    for rows, part in zip(parsed, np.split(vectors, np.cumsum([len(rows) for rows in parsed])), strict=False):
+        rows.numbers[:, places] = part
 
 
-def _train(job: Job, checkpoint: Checkpoint, upper: Upper, held: Array, launcher: Group) -> Outcome:
-    settings, passes = settings_of(checkpoint.settings), Passes(job, Start(checkpoint, None), launcher)
-    learned, judged, quality, rows_learned = np.flatnonzero(~held), np.flatnonzero(held), Quality(), 0
-    while passes.wants_more(MOST_PASSES if len(judged) else UNJUDGED_PASSES, PATIENCE):
-        order = np.random.default_rng([settings.seed, passes.course.epochs]).permutation(learned)
-        loss = sum(upper.run(order[piece], learning=True)[0] for piece in pieces(len(order), settings.batch))
-        results = [upper.run(judged[piece], learning=False) for piece in pieces(len(judged), JUDGED_ROWS)]
-        passes.count(len(order), loss / len(order), sum(each for each, _ in results) / len(judged) if results else None)
-        passes.report()
-        if passes.best == passes.course.epochs:
-            upper.link.send({"do": "keep"})
-            upper.side.keep()
-            rows_learned = passes.course.rows
-            if results:
-                quality = ranking_quality(upper.side.labels[judged], np.concatenate([each for _, each in results]))
-    *table, graph = upper.side.kept()
-    keys, rows = (np.concatenate(parts) for parts in zip(table, upper.fixed_rows(), strict=True))
-    bundle = bundle_with(job.out, checkpoint, graph, keys, rows, rows_learned=rows_learned)
-    return Outcome(passes.checkpoint(), bundle, len(keys), len(judged), quality)
-
-
-def _spec(job: Job, blocks: list[Block], column: str) -> Spec:
-    """The publisher's numbers come last."""
+def _label_and_features(job: Job, blocks: list[Block], column: str) -> tuple[Label, tuple[Feature, ...]]:
     for name in set(PARTNER_COLUMNS) & set(blocks[0].source.places):
         raise InputError(f"{job.data} has a column {name!r}, which is the name of one of the publisher's; rename it")
-    if job.spec:
-        given = Spec.load(job.spec)
-        if given.label is None:
-            raise InputError(f"{job.spec} has no label, and the advertiser needs one")
-        label, own = given.label, tuple(each for each in given.features if each.source not in PARTNER_COLUMNS)
-    else:
+    if not job.spec:
         label = infer_label(blocks, column_named(blocks[0], job.label, LABELS, "--label"), job.positive)
-        own = own_features(blocks[0], column, label)
-    theirs = tuple(Feature(name=name, kind="number") for name in PARTNER_COLUMNS)
-    features = with_intercept(Spec(features=(*own, *theirs)), False).features
-    return Spec(label=label, features=(*(each for each in features if each not in theirs), *theirs))
+        return label, own_features(blocks[0], column, label)
+    given = Spec.load(job.spec)
+    if given.label is None:
+        raise InputError(f"{job.spec} has no label, and the advertiser needs one")
+    return given.label, tuple(each for each in given.features if each.source not in PARTNER_COLUMNS)
+
+
+def _spec(label: Label, own: tuple[Feature, ...], log_odds: float) -> Spec:
+    """The publisher's numbers estimate the label's log-odds, so they lie around those of all rows."""
+    theirs = (Feature(name=name, kind="number", center=log_odds) for name in PARTNER_COLUMNS)
+    return with_intercept(Spec(label=label, features=(*own, *theirs)), False)

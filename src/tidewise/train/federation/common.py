@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tidewise._errors import InputError
+from tidewise.tables.log import BLOCK_ROWS
 from tidewise.train.dispatch import check_settings
 from tidewise.train.federation.link import Link
-from tidewise.train.inference import OneClassError
-from tidewise.train.job import Job
+from tidewise.train.job import LEAST_BATCH, LEAST_STEPS, Job
+from tidewise.train.models import Settings, recipe_of, settings_of
 
 MODELS = ("lr", "fm", "deepfm", "dcn")
 MOST_PASSES, UNJUDGED_PASSES, PATIENCE = 50, 10, 4
@@ -21,13 +22,20 @@ def check(job: Job) -> None:
     job.check()
 
 
+def settings_for(job: Job, rows: int) -> Settings:
+    """What `train` would choose for a log of so many rows."""
+    recipe = recipe_of(job.model)
+    batch = min(max(rows // LEAST_STEPS, LEAST_BATCH), settings_of(recipe.defaults).batch)
+    small = {**recipe.when_small, "batch": batch} if rows < BLOCK_ROWS else {}
+    return settings_of({**recipe.defaults, **small, **job.settings})
+
+
 @contextmanager
 def telling(*links: Link, own_data: bool) -> Iterator[None]:
     """Let the others know of a refusal. One about a party's `own_data` may quote a cell, so its words stay here."""
     try:
         yield
     except InputError as error:
-        why = "its label has one class" if isinstance(error, OneClassError) else "it cannot use its data or its folder"
         for link in links:
-            link.refuse(why if own_data else str(error))
+            link.refuse("it cannot use its data or its folder" if own_data else str(error))
         raise

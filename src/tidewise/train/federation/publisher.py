@@ -1,35 +1,41 @@
-"""The half of a split model that has no labels. It turns its columns into a few numbers, and gets their gradients."""
+"""The half of a split model that has no labels. It learns the noisy ones, and turns its columns into a few numbers."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from tidewise._errors import InputError
-from tidewise.contracts.checkpoint import Checkpoint, Course
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.model import PUBLISHER, Bundle
 from tidewise.contracts.spec import Spec
 from tidewise.features import index
-from tidewise.tables.log import Log
+from tidewise.features.transform import Transform
+from tidewise.tables.blocks import Block
+from tidewise.tables.parsing import Parser
 from tidewise.train.dense import Dense
-from tidewise.train.federation.common import telling
+from tidewise.train.federation.common import settings_for, telling
 from tidewise.train.federation.link import Link, Note
-from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, own_features
+from tidewise.train.federation.matching import check_count, match_as_publisher
+from tidewise.train.federation.noisy_labels import flip_chance
+from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, is_held, own_features, read_blocks
 from tidewise.train.group import Group
-from tidewise.train.inference import column_named
-from tidewise.train.job import Job
-from tidewise.train.models import Batch, Settings, settings_of
+from tidewise.train.job import Job, Start
+from tidewise.train.models import Batch, Settings
 from tidewise.train.networks import perceptron
-from tidewise.train.passes import bundle_with, writing
-from tidewise.train.stepping import fields_of, row_gradients
-from tidewise.train.table import Table
+from tidewise.train.passes import Passes, bundle_with, writing
+from tidewise.train.stepping import joined, taken
 
-LEAST_DIM = 16
+LEAST_HOLDOUT = 0.1  # with nothing to stop it, this half would learn the noise by heart
+SETTINGS: dict[str, Any] = {}
 
 
 class Bottom(nn.Module):
-    """Sums of the embeddings' first numbers, which make it a linear model at first, and a perceptron."""
+    """Estimates of the label's log-odds. Each is a linear model plus a perceptron."""
 
     def __init__(self, fields: int, dim: int, hidden: tuple[int, ...]) -> None:
         super().__init__()
@@ -40,55 +46,65 @@ class Bottom(nn.Module):
 
 
 class Lower(Dense):
-    """A batch's labels are the gradients of its outputs."""
+    """Its loss allows for the flips (forward correction; Patrini et al., 2017), so it estimates the true label."""
+
+    def __init__(self, spec: Spec, settings: Settings, flipped: float) -> None:
+        super().__init__(PUBLISHER, spec, settings, 1)
+        self._flipped = flipped
 
     def build(self, model: str, spec: Spec, settings: Settings) -> nn.Module:
         return Bottom(spec.fields, settings.dim, settings.hidden)
 
     def objective(self, fields: Tensor, labels: Tensor, batch: Batch) -> Tensor:
-        return torch.sum(self.network(fields)[0] * labels)
+        chances = self._flipped + (1 - 2 * self._flipped) * self.network(fields)[0].sigmoid()
+        return functional.binary_cross_entropy(chances, labels[:, None].expand_as(chances), reduction="sum") / CUT
 
     def served(self) -> nn.Module:
         return self.network
 
 
-def publish(link: Link, offer: Note, data: Path, out: Path, column: str | None, given: Path | None) -> Bundle:
+def publish(
+    link: Link, offer: Note, data: Path, out: Path, column: str | None, given: Path | None, say: Callable[[Any], None]
+) -> Bundle:
     """`column` holds its IDs, unless it is named as the advertiser's is. `given` is a spec."""
+    job = Job("deepfm", data, out, settings=SETTINGS)
     with telling(link, own_data=True):
-        Job("lr", data, out).check()
-        column = column or offer["id"]
-        blocks = list(filter(None, Log(data, [column.strip().casefold()], partly=True).blocks()))
-        if not blocks:
-            raise InputError(f"{data} has no rows")
-        column = column_named(blocks[0], column, (), "--id")
+        job.check()
+        blocks, column = read_blocks(data, column or offer["id"])
         if not (features := Spec.load(given).features if given else own_features(blocks[0], column, None)):
             raise InputError(f"{data} has no column to learn from, besides {column!r}")
-        ids, spec = ids_of(blocks, column), Spec(features=features)
-        for row in np.flatnonzero(index.distinct(ids)[1] != np.arange(len(ids)))[:1]:
-            block = blocks[(ends := np.cumsum([len(each) for each in blocks])).searchsorted(row, "right")]
-            place = block.place(row - ends[ends <= row].max(initial=0))
-            raise InputError(f"{place}: this {column} has a row already, and a publisher has one for each")
-        settings = settings_of({**offer["settings"], "dim": max(offer["settings"]["dim"], LEAST_DIM), "bf16": False})
-        side = Side(blocks, spec, Table(**settings.table()), Lower(PUBLISHER, spec, settings, 1))
+        ids, spec = publishers_ids(blocks, column), Spec(features=features)
+        parser, transform = Parser(spec), Transform(spec)
+        tokens = joined([transform(parser(block, np.arange(len(block)))) for block in blocks])
         del blocks
-    order = np.argsort(ids)  # so that the order of its file is not given away
-    note, arrays = link.ask({}, ids=ids[order])
-    with writing(out, spec, given):
-        while note["do"] != "finish":
-            if note["do"] == "keep":
-                side.keep()
-            else:
-                batch, learning = side.batch(order[arrays["rows"]]), note["do"] == "learn"
-                fields = fields_of(batch, (side.table.pull if learning else side.table.peek)(batch.keys), spec.fields)
-                link.send({}, vectors=side.learner.scores(fields))
-                if learning:
-                    slopes = link.receive()[1]["slopes"]
-                    gradient = side.learner.step(fields, batch._replace(labels=slopes), Group())[1]
-                    side.table.push(batch.keys, row_gradients(batch, gradient))
-            note, arrays = link.receive()
-        keys, rows, graph = side.kept()
-        checkpoint = Checkpoint(model=PUBLISHER, settings={}, spec=spec, course=Course(rows=note["rows"]))
-        bundle = bundle_with(out, checkpoint, graph, keys, rows, joined_by=column, partner_columns=PARTNER_COLUMNS)
+    common = match_as_publisher(link, ids)
+    labels = link.receive()[1]["labels"].astype(np.float32)
+    say(f"{len(common):,} of {len(ids):,} IDs are common, and their labels have an epsilon of {offer['epsilon']:g}")
+    settings, launcher = settings_for(job, len(common)), Group()
+    checkpoint = Checkpoint(model=PUBLISHER, settings={}, spec=spec)
+    side = Side(
+        taken(tokens, common), labels, spec.fields, settings, Lower(spec, settings, flip_chance(offer["epsilon"]))
+    )
+    held = is_held(ids[common], max(offer["holdout"], LEAST_HOLDOUT))
+
+    def report(progress: Any) -> None:
+        say(progress)
+        link.send({})
+
+    launcher.note = report
+    with telling(link, own_data=True), writing(out, spec, given):
+        rows_learned = side.train(held & ~held.all(), Passes(job, Start(checkpoint, None), launcher))
+        halves = {"joined_by": column, "partner_columns": PARTNER_COLUMNS}
+        bundle = bundle_with(out, checkpoint, *side.exported(), rows_learned=rows_learned, **halves)
+        link.send({}, vectors=side.scores(np.arange(len(common))))
         bundle.publish(out)
-    link.send({})
     return bundle
+
+
+def publishers_ids(blocks: Sequence[Block], column: str) -> Array:
+    check_count(ids := ids_of(blocks, column))
+    for row in np.flatnonzero(index.distinct(ids)[1] != np.arange(len(ids)))[:1]:
+        block = blocks[(ends := np.cumsum([len(each) for each in blocks])).searchsorted(row, "right")]
+        place = block.place(row - ends[ends <= row].max(initial=0))
+        raise InputError(f"{place}: this {column} has a row already, and a publisher has one for each")
+    return ids

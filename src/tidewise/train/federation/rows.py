@@ -1,25 +1,38 @@
-"""One party's side of a split model: its rows as tokens in memory, and a table that can go back to its best pass."""
+"""One party's side of a split model: its rows in memory, and the passes over them."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.spec import Feature, Label, Spec
+from tidewise.contracts.spec import Feature, Label
+from tidewise.features import index
 from tidewise.features.hashing import EMPTY
 from tidewise.features.ids import id_keys
-from tidewise.features.transform import Transform
+from tidewise.features.pooling import Tokens
 from tidewise.tables.blocks import Block
-from tidewise.tables.parsing import Parser
-from tidewise.train.inference import infer_spec
+from tidewise.tables.log import Log
+from tidewise.train.federation.common import MOST_PASSES, PATIENCE, UNJUDGED_PASSES
+from tidewise.train.group import Group
+from tidewise.train.inference import column_named, infer_spec
 from tidewise.train.loader import batch_of
-from tidewise.train.models import Batch, Learner
-from tidewise.train.stepping import joined, taken
-from tidewise.train.table import Table
+from tidewise.train.models import Batch, Learner, Settings
+from tidewise.train.passes import Passes
+from tidewise.train.stepping import fields_of, row_gradients, taken
+from tidewise.train.table import Table, pieces
 
-CUT = 4  # the numbers that the publisher gives for a row
+CUT = 4  # the numbers that the publisher gives for an ID
 PARTNER_COLUMNS = tuple(f"partner_{place}" for place in range(CUT))
+SCORED_ROWS = 8192  # at a time
+
+
+def read_blocks(data: Path, column: str, hints: Sequence[str] = ()) -> tuple[list[Block], str]:
+    """Also returns the IDs' column as the file spells it."""
+    if not (blocks := list(filter(None, Log(data, [column.strip().casefold(), *hints], partly=True).blocks()))):
+        raise InputError(f"{data} has no rows")
+    return blocks, column_named(blocks[0], column, (), "--id")
 
 
 def own_features(block: Block, column: str, label: Label | None) -> tuple[Feature, ...]:
@@ -39,22 +52,56 @@ def ids_of(blocks: Sequence[Block], column: str) -> Array:
     return np.concatenate(parts)
 
 
+def is_held(ids: Array, share: float) -> Array:
+    """By ID, so that both parties hold out the same rows."""
+    return index.shard_of(ids, 2**20) < share * 2**20
+
+
 class Side:
-    def __init__(self, blocks: Sequence[Block], spec: Spec, table: Table, learner: Learner) -> None:
-        parser, transform = Parser(spec), Transform(spec)
-        parsed = ((transform(rows), rows.labels) for block in blocks for rows in [parser(block, np.arange(len(block)))])
-        tokens, labels = zip(*parsed, strict=True)
-        self.tokens, self.labels, self.table, self.learner = joined(tokens), np.concatenate(labels), table, learner
+    def __init__(self, tokens: Tokens, labels: Array, fields: int, settings: Settings, learner: Learner) -> None:
+        self._tokens, self._labels, self._fields, self._settings = tokens, labels, fields, settings
+        self._learner, self._table = learner, Table(**settings.table())
 
-    def batch(self, rows: Array) -> Batch:
-        return batch_of(taken(self.tokens, rows), self.labels[rows])
+    def train(self, held: Array, passes: Passes) -> int:
+        """Learn the rows that are not `held`, and keep the best pass. Returns the rows learned until then."""
+        learned, judged, rows_learned = np.flatnonzero(~held), np.flatnonzero(held), 0
+        while passes.wants_more(MOST_PASSES if len(judged) else UNJUDGED_PASSES, PATIENCE):
+            order = np.random.default_rng([self._settings.seed, passes.course.epochs]).permutation(learned)
+            loss = sum(self._learn(order[piece]) for piece in pieces(len(order), self._settings.batch))
+            losses = [self._loss(judged[piece]) for piece in pieces(len(judged), SCORED_ROWS)]
+            passes.count(len(order), loss / len(order), sum(losses) / len(judged) if losses else None)
+            passes.report()
+            if passes.best == passes.course.epochs:
+                keys, state = self._table.ids(), {name: each.copy() for name, each in self._learner.state().items()}
+                self._kept, rows_learned = (keys, self._table.peek(keys), state), passes.course.rows
+        self._learner.restore(self._kept[2])
+        return rows_learned
 
-    def keep(self) -> None:
-        keys = self.table.ids()
-        self._kept = keys, self.table.peek(keys), {name: each.copy() for name, each in self.learner.state().items()}
+    def scores(self, rows: Array) -> Array:
+        """Of the best pass."""
+        keys, table, _ = self._kept
+        slots, parts = index.index_of(keys), []
+        for piece in pieces(len(rows), SCORED_ROWS):
+            batch = self._batch(rows[piece])
+            batch = batch._replace(places=index.find(slots, batch.keys)[batch.places])
+            parts.append(self._learner.scores(fields_of(batch, table, self._fields)))
+        return np.concatenate(parts)
 
-    def kept(self) -> tuple[Array, Array, bytes]:
-        """Keys, rows and the graph."""
-        keys, rows, state = self._kept
-        self.learner.restore(state)
-        return keys, rows, self.learner.graph()
+    def exported(self) -> tuple[bytes, Array, Array]:
+        """The best pass's graph, keys and rows."""
+        return self._learner.graph(), *self._kept[:2]
+
+    def _batch(self, rows: Array) -> Batch:
+        return batch_of(taken(self._tokens, rows), self._labels[rows])
+
+    def _learn(self, rows: Array) -> float:
+        batch = self._batch(rows)
+        loss, gradient = self._learner.step(
+            fields_of(batch, self._table.pull(batch.keys), self._fields), batch, Group()
+        )
+        self._table.push(batch.keys, row_gradients(batch, gradient))
+        return loss
+
+    def _loss(self, rows: Array) -> float:
+        batch = self._batch(rows)
+        return self._learner.loss(fields_of(batch, self._table.peek(batch.keys), self._fields), batch)

@@ -1,119 +1,138 @@
-"""Federated averaging by Flower's FedAvg and SecAgg+, with its messages carried over our links."""
+"""Secure aggregation: sums over the parties, of which nobody sees one party's part (after Bonawitz et al., 2017).
 
-import logging
+Each pair of parties agrees on a 256-bit key by X25519. It gives a ChaCha20 stream that one adds and the other
+subtracts, so the masks cancel in the sum of all parties and in no smaller one. No mask is ever recovered: a sum without
+one party, beside the sums with it, would show that party's part.
+
+The parties also share a group key that the coordinator lacks. It hides from the coordinator the sums that it has no
+need of, and the values behind the tags that it matches.
+"""
+
+import hashlib
 import os
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.train.federation.link import Link
+from tidewise.train.federation.link import Link, Note
 
-os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")  # it reads these as it is imported
-
-from flwr.app import ConfigRecord, Context, Message, RecordDict
-from flwr.client.mod import secaggplus_mod
-from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
-from flwr.common.serde import message_from_proto, message_to_proto
-from flwr.compat.common import recorddict_compat as records
-from flwr.proto.message_pb2 import Message as Packed
-from flwr.server.compat.grid_client_proxy import GridClientProxy
-from flwr.server.compat.legacy_context import LegacyContext
-from flwr.server.strategy import FedAvg
-from flwr.server.workflow import SecAggPlusWorkflow
-from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD, Key
-from flwr.supercore import telemetry
-from flwr.supercore.task_identity import TaskIdentity
-
-telemetry.FLWR_TELEMETRY_ENABLED = "0"  # in case it was imported before
-logging.getLogger("flwr").setLevel(logging.CRITICAL)
-
-CLIPPED_AT = 8.0  # each number of an update; it is then rounded to one of 2**22 steps
-ATTEMPTS = 3
+LEAST_PARTIES, MOST_PARTIES = 3, 100
+BITS = 20  # after the point, in the integers that are summed
+LARGEST = 2.0**63 / MOST_PARTIES  # of one party's integers, so that no sum overflows
 
 
-class Averager:
-    """The coordinator's side. To Flower it is the grid. `parties` has each link with its number of rows."""
+def check_parties(count: int) -> None:
+    if not LEAST_PARTIES <= count <= MOST_PARTIES:
+        raise InputError(
+            f"--parties is {count}; expected {LEAST_PARTIES} to {MOST_PARTIES}. Of two parties, each could subtract "
+            "its own change from the sum and get the other's"
+        )
 
-    def __init__(self, parties: Iterable[tuple[Link, int]], say: Callable[[str], None]) -> None:
-        self.parties, self._say, self._unmasked = dict(enumerate(parties, 1)), say, set[int]()
-        TaskIdentity.run_id = TaskIdentity.task_id = TaskIdentity.node_id = 0
 
-    def mean(self, given: list[Array]) -> tuple[list[Array], int]:
-        """The mean, by rows, of what the parties make of `given`; and those rows. No one party's can be seen.
+class Aggregator:
+    """The coordinator's side. It relays the parties' public keys as it is made."""
 
-        A party that drops out once keys are shared is left out of the round. Before that, the round starts again.
-        """
-        for _ in range(ATTEMPTS):
-            if len(self.parties) < 2:
-                break
-            context = LegacyContext(Context(0, 0, {}, RecordDict(), {}), strategy=FedAvg())
-            for node in self.parties:
-                context.client_manager.register(GridClientProxy(node, self, 0))  # type: ignore[arg-type, unused-ignore]
-            sent = records.parameters_to_arrayrecord(ndarrays_to_parameters(given), True)
-            context.state[MAIN_PARAMS_RECORD], context.state[MAIN_CONFIGS_RECORD] = (
-                sent,
-                ConfigRecord({Key.CURRENT_ROUND: 1}),
-            )
-            rows = {node: count for node, (_, count) in self.parties.items()}
-            workflow = SecAggPlusWorkflow(
-                1.0, len(rows) // 2 + 1, max_weight=max(rows.values()), clipping_range=CLIPPED_AT
-            )
-            workflow(self, context)  # type: ignore[arg-type, unused-ignore]
-            if (record := context.state.array_records[MAIN_PARAMS_RECORD]) is not sent:
-                means = parameters_to_ndarrays(records.arrayrecord_to_parameters(record, True))
-                return means, sum(rows[node] for node in self._unmasked)
-        raise ConnectionError("too few parties are left for secure aggregation, which needs two")
+    def __init__(self, links: Sequence[Link]) -> None:
+        self._links, self.gone = links, 0
+        public = [link.receive()[0]["public"] for link in links]
+        for link in links:
+            link.send({"public": public})
+        for link, sealed in zip(links[1:], links[0].receive()[0]["sealed"], strict=True):
+            link.send({"sealed": sealed})
 
-    def send_and_receive(self, messages: Iterable[Message], timeout: float | None = None) -> list[Message]:
-        asked, replies = [], []
-        for message in messages:
-            asked.append(node := message.metadata.dst_node_id)
-            self._with(node, lambda link: link.send({"do": "average"}, message=_packed(message)))  # noqa: B023
-        for node in asked:
-            if (reply := self._with(node, Link.receive)) and "message" in reply[1]:
-                replies.append(_unpacked(reply[1]["message"]))
-        self._unmasked = set(asked)  # the last stage asks those whose updates are in the sum
-        return replies
+    def add(self) -> Array:
+        """Answer one `Contributor.sum` of every party. The result means nothing unless they made it `visible`."""
+        total, failure = np.zeros(1, np.uint64), None
+        for link in self._links:  # even after a failure, so that those who are left all wait for an answer
+            try:
+                total = total + link.receive()[1]["masked"]
+            except ConnectionError as error:
+                failure, self.gone = error, self.gone + 1
+        if failure:
+            self.tell({})
+            raise failure
+        self.tell({}, total=total)
+        return total.view(np.int64) / 2.0**BITS
 
-    def tell(self, note: dict[str, Any], **arrays: Array) -> None:
-        for node in list(self.parties):
-            self._with(node, lambda link: link.send(note, **arrays))
+    def tell(self, note: Note, **arrays: Array) -> None:
+        """A party that is gone shows at the next sum."""
+        for link in self._links:
+            with suppress(ConnectionError):
+                link.send(note, **arrays)
 
-    def _with(self, node: int, call: Callable[[Link], Any]) -> Any:
-        try:
-            return call(self.parties[node][0]) if node in self.parties else None
-        except ConnectionError as error:
-            self.parties.pop(node)[0].close()
-            self._say(f"Going on without party {node}: {error}")
-            return None
+
+class PartyLeftError(ConnectionError):
+    """The coordinator answered that there is no sum."""
 
 
 class Contributor:
-    """A party's side. What `update` returns leaves this process only under its masks."""
+    """A party's side. It agrees on keys with the others as it is made."""
 
-    def __init__(self, update: Callable[[list[Array]], list[Array]], rows: int) -> None:
-        self._update, self._rows, self._context = update, rows, Context(0, 0, {}, RecordDict(), {})
+    def __init__(self, link: Link) -> None:
+        self._link, self._sums, private = link, 0, X25519PrivateKey.generate()
+        own = private.public_key().public_bytes_raw()
+        public = [bytes.fromhex(each) for each in link.ask({"public": own.hex()})[0]["public"]]
+        check_parties(len(public))
+        if own not in public or len(set(public)) < len(public):
+            raise ConnectionError("the host did not relay the parties' keys as they are")
+        self.parties, self._place = len(public), public.index(own)
+        self.fingerprint = hashlib.sha256(b"".join(public)).hexdigest()[:32]
+        shared = {
+            place: private.exchange(X25519PublicKey.from_public_bytes(each))
+            for place, each in enumerate(public)
+            if each != own
+        }
+        self._pairs = {place: _derived(secret, "pair mask") for place, secret in shared.items()}
+        group = self._group_key({place: _derived(secret, "seal") for place, secret in shared.items()})
+        self._group_mask, self._tag_key = _derived(group, "group mask"), _derived(group, "tag")
 
-    def answer(self, packed: Array) -> dict[str, Array]:
-        message = _unpacked(packed)
-        if message.metadata.message_type != "train":  # Flower would let any other kind past the masks
-            raise ConnectionError("the host asked for an update without secure aggregation")
+    def sum(self, values: Array, visible: bool = False, bits: int = BITS) -> Array:
+        """The sum of every party's `values`. The coordinator can read it too only if it is `visible`."""
+        scaled = np.rint(np.ravel(values).astype(np.float64) * 2.0**bits)
+        if not (np.abs(scaled) < LARGEST).all():
+            raise InputError("training has diverged: a number is too large to sum; set a lower lr")
+        self._sums += 1
+        masked = scaled.astype(np.int64).view(np.uint64)
+        for place, key in self._pairs.items():
+            (np.add if place > self._place else np.subtract)(masked, self._mask(key, len(masked)), out=masked)
+        hiding = np.uint64(0) if visible else self._mask(self._group_mask, len(masked))
+        reply = self._link.ask({}, masked=masked + hiding if self._place == 0 else masked)[1]
+        if "total" not in reply:
+            raise PartyLeftError("a party left the federation")
+        total: Array = (reply["total"] - hiding).view(np.int64) / 2.0**bits
+        return total.reshape(np.shape(values))
+
+    def tags(self, keys: Array) -> Array:
+        """Equal for equal keys, in this run, and random to whoever lacks the group key. AES is the keyed function."""
+        blocks = np.stack([keys, np.zeros_like(keys)], 1).astype("<i8")
+        encrypted = Cipher(algorithms.AES(self._tag_key), modes.ECB()).encryptor().update(blocks.tobytes())
+        return np.frombuffer(encrypted, "<i8")[::2].copy()
+
+    def _group_key(self, seals: dict[int, bytes]) -> bytes:
+        """The first party draws it, and seals it for each other one. A seal's key is used once, so needs no nonce."""
+        if self._place == 0:
+            group = os.urandom(32)
+            sealed = [ChaCha20Poly1305(key).encrypt(bytes(12), group, None).hex() for key in seals.values()]
+            self._link.send({"sealed": sealed})
+            return group
         try:
-            return {"message": _packed(secaggplus_mod(message, self._context, self._fit))}
-        except KeyError:  # Flower asks for the share of a party that left before it gave any
-            return {}
+            return ChaCha20Poly1305(seals[0]).decrypt(bytes(12), bytes.fromhex(self._link.receive()[0]["sealed"]), None)
+        except InvalidTag as error:
+            raise ConnectionError("the host did not relay the parties' keys as they are") from error
 
-    def _fit(self, message: Message, _: Context) -> Message:
-        given = parameters_to_ndarrays(records.recorddict_to_fitins(message.content, True).parameters)
-        result = FitRes(Status(Code.OK, ""), ndarrays_to_parameters(self._update(given)), self._rows, {})
-        return Message(records.fitres_to_recorddict(result, False), reply_to=message)
-
-
-def _packed(message: Message) -> Array:
-    return np.frombuffer(message_to_proto(message).SerializeToString(), np.uint8)
+    def _mask(self, key: bytes, count: int) -> Array:
+        nonce = bytes(8) + self._sums.to_bytes(8, "little")  # the block counter comes first
+        return np.frombuffer(Cipher(algorithms.ChaCha20(key, nonce), None).encryptor().update(bytes(8 * count)), "<u8")
 
 
-def _unpacked(packed: Array) -> Message:
-    return message_from_proto(Packed.FromString(packed.tobytes()))
+def _derived(secret: bytes, purpose: str) -> bytes:
+    return HKDF(hashes.SHA256(), 32, None, f"tidewise.federation {purpose}".encode()).derive(secret)
