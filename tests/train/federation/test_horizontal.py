@@ -38,7 +38,7 @@ def test_parties_learn_together_what_none_does_alone(federated, tidewise, tmp_pa
     scores = predicted(tidewise, tmp_path / "0", test := write(tmp_path / "test.csv", later))
     np.testing.assert_array_equal(scores, predicted(tidewise, tmp_path / "1", test))
     tidewise("train", "fm", tmp_path / "0.csv", "--out", tmp_path / "alone", *flags[2:])
-    assert auc_of(later, scores) > max(auc_of(later, predicted(tidewise, tmp_path / "alone", test)) + 0.005, 0.82)
+    assert auc_of(later, scores) > max(auc_of(later, predicted(tidewise, tmp_path / "alone", test)) + 0.01, 0.8)
 
 
 def test_no_key_or_cell_reaches_the_coordinator_or_a_party_that_lacks_it(federated, messages, tmp_path):

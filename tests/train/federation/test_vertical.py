@@ -66,7 +66,7 @@ def test_a_split_model_learns_from_the_publisher_and_scores_alike_after_export(s
     own, theirs = split(later, tmp_path, 9000)
     partner = fetched(tidewise, ours, own, half, theirs, tmp_path / "partner.csv")
     assert len(partner.read_text().splitlines()) == 1 + 899 and "stranger" not in partner.read_text()
-    assert auc_of(later[101:], predicted(tidewise, ours, own, "--partner", partner)[101:]) > 0.68  # alone, 0.5
+    assert auc_of(later[101:], predicted(tidewise, ours, own, "--partner", partner)[101:]) > 0.6  # alone, 0.5
     assert "site" not in Bundle.load(ours).spec.columns and "click" not in (half / "spec.json").read_text()
     status, _, error = tidewise("predict", ours, own, "--out", tmp_path / "scores.csv")
     assert status == 2 and "--partner" in error

@@ -16,6 +16,7 @@ from tidewise.contracts.spec import Spec
 from tidewise.features import index
 from tidewise.features.transform import Transform
 from tidewise.tables.blocks import Block
+from tidewise.tables.log import BLOCK_ROWS
 from tidewise.tables.parsing import Parser
 from tidewise.train.dense import Dense
 from tidewise.train.federation.common import settings_for, telling
@@ -31,7 +32,7 @@ from tidewise.train.passes import Passes, bundle_with, writing
 from tidewise.train.stepping import joined, taken
 
 LEAST_HOLDOUT = 0.1  # with nothing to stop it, this half would learn the noise by heart
-SETTINGS: dict[str, Any] = {}
+LEAST_PASSES = 3  # of a small log, whose few noisy labels held out can favour the first pass by chance
 
 
 class Bottom(nn.Module):
@@ -67,7 +68,7 @@ def publish(
     link: Link, offer: Note, data: Path, out: Path, column: str | None, given: Path | None, say: Callable[[Any], None]
 ) -> Bundle:
     """`column` holds its IDs, unless it is named as the advertiser's is. `given` is a spec."""
-    job = Job("deepfm", data, out, settings=SETTINGS)
+    job = Job("deepfm", data, out)
     with telling(link, own_data=True):
         job.check()
         blocks, column = read_blocks(data, column or offer["id"])
@@ -93,7 +94,8 @@ def publish(
 
     launcher.note = report
     with telling(link, own_data=True), writing(out, spec, given):
-        rows_learned = side.train(held & ~held.all(), Passes(job, Start(checkpoint, None), launcher))
+        passes = Passes(job, Start(checkpoint, None), launcher)
+        rows_learned = side.train(held & ~held.all(), passes, LEAST_PASSES if len(common) < BLOCK_ROWS else 1)
         halves = {"joined_by": column, "partner_columns": PARTNER_COLUMNS}
         bundle = bundle_with(out, checkpoint, *side.exported(), rows_learned=rows_learned, **halves)
         link.send({}, vectors=side.scores(np.arange(len(common))))

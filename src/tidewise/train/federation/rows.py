@@ -62,13 +62,15 @@ class Side:
         self._tokens, self._labels, self._fields, self._settings = tokens, labels, fields, settings
         self._learner, self._table = learner, Table(**settings.table())
 
-    def train(self, held: Array, passes: Passes) -> int:
-        """Learn the rows that are not `held`, and keep the best pass. Returns the rows learned until then."""
+    def train(self, held: Array, passes: Passes, least: int = 1) -> int:
+        """Learn the rows that are not `held`, and keep the best pass from the `least` on. Returns the rows until then."""
         learned, judged, rows_learned = np.flatnonzero(~held), np.flatnonzero(held), 0
         while passes.wants_more(MOST_PASSES if len(judged) else UNJUDGED_PASSES, PATIENCE):
             order = np.random.default_rng([self._settings.seed, passes.course.epochs]).permutation(learned)
             loss = sum(self._learn(order[piece]) for piece in pieces(len(order), self._settings.batch))
             losses = [self._loss(judged[piece]) for piece in pieces(len(judged), SCORED_ROWS)]
+            if passes.course.epochs < least:
+                passes.forget_best()
             passes.count(len(order), loss / len(order), sum(losses) / len(judged) if losses else None)
             passes.report()
             if passes.best == passes.course.epochs:
