@@ -19,7 +19,7 @@ Data = Annotated[Path, Argument(help="This party's own CSV, Parquet or JSON Line
 Out = Annotated[Path, Option(help="The folder for this party's model.")]
 Listen = Annotated[str, Option(help="Where the others join, as HOST:PORT.")]
 Label = Annotated[str | None, Option(help="The column to predict, unless it is label, click or y.")]
-Positive = Annotated[str | None, Option(help="The label to score, unless it is the one that sorts last.")]
+Positive = Annotated[str | None, Option(help="The label to score, where that is not plain.")]
 Features = Annotated[Path | None, Option(help="The features: an edited copy of a model's spec.json.")]
 Holdout = Annotated[float, Option(help="The share of rows held out.", min=0, max=0.5)]
 Epochs = Annotated[int | None, Option(help="At most so many passes.", min=1)]

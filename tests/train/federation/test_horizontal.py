@@ -67,7 +67,8 @@ def test_no_key_or_cell_reaches_the_coordinator_or_a_party_that_lacks_it(federat
     prices = {float(row["price"]) for rows in parts for row in rows if row["price"]}
     specs = [Bundle.load(tmp_path / model).spec for model in "012"]
     (bounds,) = (each.bounds for each in specs[0].features if each.name == "price buckets")
-    assert specs[0] == specs[1] == specs[2] and not prices & set(bounds) and "777.25" not in specs[1].text()
+    assert specs[1] == specs[2] and str(list(bounds)) in specs[1].text() and not prices & set(bounds)
+    assert "777.25" in specs[0].text() and "777.25" not in specs[1].text()
     assert 0.35 < np.mean(np.array(list(prices)) < bounds[7]) < 0.65  # they still fit the data
     notes = str([each.note for each in messages])
     assert not any(str(cell) in notes for cell in (*prices, 777.25))

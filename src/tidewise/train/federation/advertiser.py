@@ -56,9 +56,7 @@ def advertise(job: Job, column: str, noise: NoisyLabels, meeting: Meeting, launc
     with ExitStack() as folder:
         with meeting.hosting(1, launcher.note) as (link,):
             link.send({"kind": "vertical", "id": column, "epsilon": noise.epsilon, "holdout": job.holdout})
-            with telling(link, own_data=False):
-                if not len(common := match_as_advertiser(link, different)):
-                    raise InputError("the parties have no IDs in common; check that both spell them alike, and --id")
+            common = match_as_advertiser(link, different)
             with telling(link, own_data=True):
                 folder.enter_context(writing(job.out, spec, job.spec))
             matches = index.find(index.index_of(common), ids)

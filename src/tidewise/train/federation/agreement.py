@@ -34,7 +34,8 @@ def relay_scales(aggregator: Aggregator) -> None:
 def with_common_scales(spec: Spec, log: Log, contributor: Contributor) -> Spec:
     """Scales and bounds from the mean and the spread of each column's asinh, averaged over the parties in secret.
 
-    A column that too few parties fill is left out, since the average would be theirs.
+    A column that too few parties fill is left out, since the average would be theirs. Its keys are not shared either,
+    so each party scales it by its own cells.
     """
     columns, parser = spec.sources("number", "buckets"), Parser(spec)
     counts, sums = np.zeros(len(columns)), np.zeros((2, len(columns)))
@@ -44,8 +45,9 @@ def with_common_scales(spec: Spec, log: Log, contributor: Contributor) -> Spec:
         sums += np.nansum(values, 0), np.nansum(values**2, 0)
     holders = contributor.sum(counts >= LEAST_ROWS)
     pooled = holders >= LEAST_PARTIES
-    own = sums / counts.clip(1) * (pooled & (counts >= LEAST_ROWS))
-    means, squares = contributor.sum(own, bits=MOMENT_BITS) / holders.clip(1)
+    own = sums / counts.clip(1)
+    average = contributor.sum(own * (pooled & (counts >= LEAST_ROWS)), bits=MOMENT_BITS) / holders.clip(1)
+    means, squares = np.where(pooled, average, own)
     spreads = np.sqrt((squares - means**2).clip(0))
     spreads[spreads < LEAST_SPREAD] = 1.0
     return _with_moments(spec, dict(zip(columns, zip(means.tolist(), spreads.tolist(), strict=True), strict=True)))

@@ -33,7 +33,7 @@ def match_as_advertiser(link: Link, ids: Array) -> Array:
         common = link.ask({}, setup=_packed(setup), response=_packed(response))[1]["common"]
     if not np.array_equal(common, np.intersect1d(common, ids)):
         raise ConnectionError(f"{link.name} named IDs that are not the intersection")
-    return common
+    return _unless_empty(common)
 
 
 def match_as_publisher(link: Link, ids: Array) -> Array:
@@ -49,7 +49,13 @@ def match_as_publisher(link: Link, ids: Array) -> Array:
     places = np.array(found, np.int64)
     places = places[ids[places].argsort()]  # so that the order of its file is not given away
     link.send({}, common=ids[places])
-    return places
+    return _unless_empty(places)
+
+
+def _unless_empty(common: Array) -> Array:
+    if not len(common):
+        raise InputError("the parties have no IDs in common; check that both spell them alike, and --id")
+    return common
 
 
 def _items(ids: Array) -> list[str]:

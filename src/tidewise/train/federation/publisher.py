@@ -96,8 +96,9 @@ def publish(
     with telling(link, own_data=True), writing(out, spec, given):
         passes = Passes(job, Start(checkpoint, None), launcher)
         rows_learned = side.train(held & ~held.all(), passes, LEAST_PASSES if len(common) < BLOCK_ROWS else 1)
+        graph, keys, rows = side.exported()
         halves = {"joined_by": column, "partner_columns": PARTNER_COLUMNS}
-        bundle = bundle_with(out, checkpoint, *side.exported(), rows_learned=rows_learned, **halves)
+        bundle = bundle_with(out, checkpoint, graph, keys, rows, rows_learned=rows_learned, **halves)
         link.send({}, vectors=side.scores(np.arange(len(common))))
         bundle.publish(out)
     return bundle
