@@ -23,7 +23,8 @@ from tidewise.train.nodes.reading import Graph, read_graph
 from tidewise.train.nodes.results import publish_chances, publish_vectors
 from tidewise.train.nodes.spreading import spread
 from tidewise.train.nodes.task import SPLIT, Labels, Task, labels_of, task_of
-from tidewise.train.passes import Passes, refuse_launchers, stopped, writing
+from tidewise.train.output import writing
+from tidewise.train.passes import Passes, refuse_launchers, stopped
 from tidewise.train.quality import Quality
 from tidewise.train.server import staleness_of
 from tidewise.train.stepping import joined

@@ -19,7 +19,8 @@ from tidewise.train.nodes.adjacency import Adjacency
 from tidewise.train.nodes.reading import read_graph
 from tidewise.train.nodes.results import publish_scores
 from tidewise.train.nodes.spreading import is_spread, spread
-from tidewise.train.passes import refuse_launchers, writing
+from tidewise.train.output import writing
+from tidewise.train.passes import refuse_launchers
 from tidewise.train.quality import Quality
 from tidewise.train.store import EmbeddingStore
 

@@ -17,7 +17,8 @@ from tidewise.train.job import Job, Start, afresh, resumed
 from tidewise.train.launching import on_ray
 from tidewise.train.loader import BatchLoader
 from tidewise.train.models import Batch, Settings, settings_of
-from tidewise.train.passes import Passes, bundle_with, refuse_launchers, stopped, writing
+from tidewise.train.output import writing
+from tidewise.train.passes import Passes, bundle_with, refuse_launchers, stopped
 from tidewise.train.quality import Quality, ranking_quality
 from tidewise.train.trees.collectives import joined
 from tidewise.train.trees.columns import Columns, Piece
