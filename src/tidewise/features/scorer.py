@@ -1,6 +1,5 @@
 """A bundle, loaded: keys to embeddings to scores, on ONNX Runtime. Training checks its exports with this too."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -14,6 +13,7 @@ import onnxruntime
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array, read_arrays
+from tidewise.contracts.durable import checked
 from tidewise.contracts.model import INPUT, SCORE, Bundle, File
 from tidewise.features import index
 from tidewise.features.pooling import Tokens, as_stored, pool
@@ -57,9 +57,7 @@ class Layer(NamedTuple):
                         pass
                 shutil.copyfileobj(source, copy)
                 copy.seek(0)
-                if hashlib.file_digest(copy, "sha256").hexdigest() != file.sha256:
-                    raise InputError(f"{path} is missing or damaged; copy the bundle again, or train it again")
-                return cls.open(path, dim, copy)
+                return cls.open(checked(path, file.sha256, copy), dim, copy)
         except OSError as error:
             raise InputError(f"cannot make the copy of {path} that is served: {error.strerror}") from error
 

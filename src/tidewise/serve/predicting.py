@@ -11,9 +11,9 @@ from pyarrow import csv
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
+from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, RESULTS, SCORE
 from tidewise.contracts.spec import Rows, Spec
-from tidewise.contracts.durable import replacing
 from tidewise.features.scorer import Scorer
 from tidewise.serve.misnamed import FieldCounts, harmless_fields
 from tidewise.serve.partner import ID, Partner

@@ -63,7 +63,7 @@ class Side:
         self._learner, self._table = learner, Table(**settings.table())
 
     def train(self, held: Array, passes: Passes, least: int = 1) -> int:
-        """Learn the rows that are not `held`, and keep the best pass from the `least` on. Returns the rows until then."""
+        """Learn the rows that are not `held`, and keep the best pass from the `least` on. Returns its row count."""
         learned, judged, rows_learned = np.flatnonzero(~held), np.flatnonzero(held), 0
         while passes.wants_more(MOST_PASSES if len(judged) else UNJUDGED_PASSES, PATIENCE):
             order = np.random.default_rng([self._settings.seed, passes.course.epochs]).permutation(learned)

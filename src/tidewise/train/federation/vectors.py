@@ -8,8 +8,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from tidewise._errors import InputError
-from tidewise.contracts.model import PUBLISHER, Bundle
 from tidewise.contracts.durable import replacing
+from tidewise.contracts.model import PUBLISHER, Bundle
 from tidewise.features.scorer import Scorer
 from tidewise.tables.parsing import Chunk, Parser
 from tidewise.tables.writing import inert

@@ -36,7 +36,7 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
     if job.shards or job.mode != "sync":
         raise InputError("gbdt has no parameter server; leave out --shards and --mode")
     start = resumed(job, launcher.note) or afresh(job, Log(job.data, job.hints(), partly=True))
-    with writing(job.out, start.checkpoint.spec, job.spec):
+    with writing(job.out, start.checkpoint.spec, job.spec, resuming=bool(start.folder)):
         if job.epochs == 0:
             return None
         if job.workers > 1 or job.address:
