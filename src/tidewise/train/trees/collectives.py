@@ -62,7 +62,7 @@ def _library() -> ctypes.CDLL:
 
 
 def _bytes_at(address: int, size: int) -> Array:
-    return np.frombuffer(ANY_BYTES.from_address(address), np.uint8, size) if size else np.zeros(0, np.uint8)
+    return np.frombuffer(memoryview(ANY_BYTES.from_address(address)) if size else b"", np.uint8, size)
 
 
 def _or_exit(function: Callable[..., None]) -> Callable[..., None]:
