@@ -62,7 +62,8 @@ def test_the_first_start_makes_a_private_token_and_listens_on_loopback(start, tm
 def test_a_bad_start_is_one_line(tidewise, tmp_path, flags, expected, complaint):
     (tmp_path / "file").touch()
     flags = flags.format(port=free_port(), folder=tmp_path).split()
-    status, _, error = tidewise("controller", "--data", tmp_path, "--port", free_port(), *flags)
+    flags += ["--data", tmp_path] * ("--data" not in flags)
+    status, _, error = tidewise("controller", "--port", free_port(), *flags)
     assert status == expected and complaint in error and "secret" not in error and error.count("\n") == 1
 
 

@@ -55,7 +55,7 @@ class ThreadedRay:
         self.actors = []
 
     def nodes(self):
-        return [{"NodeID": name, "Labels": {}, "Alive": True} for name in "abc"]
+        return [{"NodeID": name, "Labels": {}, "Alive": True, "NodeManagerAddress": "127.0.0.1"} for name in "abc"]
 
     def remote(self, node="a", **_):
         def start(host):

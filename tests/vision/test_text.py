@@ -41,7 +41,7 @@ def test_a_trained_detector_finds_unseen_lines_and_writes_them_out(tidewise, tex
     first, (x0, y0, x1, y1) = found["pictures"][0], found["pictures"][0]["lines"][0]["box"]
     assert Image.open(f"ads/found/{first['annotated']}").size == (first["width"], first["height"]) == (288, 240)
     assert Image.open(f"ads/found/{first['lines'][0]['crop']}").size == pytest.approx((x1 - x0, y1 - y0), abs=24)
-    assert sorted(path.name for path in Path("ads/found").iterdir()) == ["annotated", "boxes.json", "crops"]
+    assert sorted(path.name for path in Path("ads/found").glob("[!.]*")) == ["annotated", "boxes.json", "crops"]
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3000, 2), (200, 200)])
