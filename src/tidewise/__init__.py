@@ -11,14 +11,19 @@ if TYPE_CHECKING:
     from tidewise.agent.call import Call
     from tidewise.agent.knob import Knob
     from tidewise.allocate.solver import Plan, solve
+    from tidewise.curves.reading import Curves
+    from tidewise.lab.profiling import Profile, profile
 
-__all__ = ["Agent", "Call", "Knob", "Plan", "solve"]
+__all__ = ["Agent", "Call", "Curves", "Knob", "Plan", "Profile", "profile", "solve"]
 
 _HOMES = {
     "Agent": "agent.agent",
     "Call": "agent.call",
+    "Curves": "curves.reading",
     "Knob": "agent.knob",
     "Plan": "allocate.solver",
+    "Profile": "lab.profiling",
+    "profile": "lab.profiling",
     "solve": "allocate.solver",
 }
 

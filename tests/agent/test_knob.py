@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.agent.probes import metric
 from tidewise import Agent
 from tidewise.agent.request import Request
-from tidewise.contracts.curves import Curve, Curves, Feature
+from tidewise.contracts.curves import Curve, CurvesFile, Feature
 
 
 def pin_price(agent, price):
@@ -106,7 +106,7 @@ def test_a_group_picks_its_own_curve(new_agent, tmp_path):
         return Curve(values=values, costs=(1, 2, 4))
 
     groups = {"7": curve(9, 9, 9), "8": curve(1, 2, 9)}
-    curves = Curves(tiers=("25", "50", "100"), by=(Feature(name="user"),), overall=curve(1, 3, 3), groups=groups)
+    curves = CurvesFile(tiers=("25", "50", "100"), by=(Feature(name="user"),), overall=curve(1, 3, 3), groups=groups)
     (tmp_path / "curves.json").write_text(curves.model_dump_json())
     agent = new_agent()
     knob = agent.knob("depth", [25, 50, 100], curves=tmp_path / "curves.json", costs=[1, 2, 4])

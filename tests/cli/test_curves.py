@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.agent.worker import Worker
-from tidewise.contracts.curves import Curves, group_key
+from tidewise.contracts.curves import CurvesFile, group_key
 
 TRUTH = {"flat": [4.0, 4.0, 4.0], "steep": [1.0, 3.0, 6.0]}
 
@@ -17,7 +17,7 @@ def write(path, header, rows):
 def fit(tidewise, tmp_path, *arguments):
     status, _, error = tidewise("curves", *arguments, "--out", tmp_path / "curves.json")
     assert status == 0, error
-    return Curves.load(tmp_path / "curves.json")
+    return CurvesFile.load(tmp_path / "curves.json")
 
 
 def test_from_an_agents_log_to_curves_to_a_plan_and_back(tidewise, tmp_path, monkeypatch):

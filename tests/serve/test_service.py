@@ -7,7 +7,7 @@ from fastapi.testclient import TestClient
 
 from tests.agent.probes import eventually
 from tidewise.contracts.bundle import Manifest
-from tidewise.contracts.curves import Curves
+from tidewise.contracts.curves import CurvesFile
 from tidewise.contracts.durable import digest
 from tidewise.demo.surge import deployment
 from tidewise.serve.service import Recommender, priced_service
@@ -39,7 +39,7 @@ def test_a_new_bundle_brings_its_curves_and_a_bad_one_changes_nothing(bundle, tm
             return client.get("/healthz").json()["refused"] or ""
 
         before = client.get("/rank?user=1").json()
-        curves = Curves.load(folder / "model.curves.json")
+        curves = CurvesFile.load(folder / "model.curves.json")
         falling = curves.overall.model_copy(update={"values": (2.0, 1.0)})
         (folder / "model.curves.json").write_text(
             curves.model_copy(update={"groups": {"1": falling}}).model_dump_json()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tidewise.contracts.curves import Curves
+from tidewise.contracts.curves import CurvesFile
 from tidewise.features.funnel import OnnxRanker
 from tidewise.serve.pipeline import Pipeline
 from tidewise.train.rankers import Examples, Ranker, Shape
@@ -23,7 +23,7 @@ def test_retrieval_and_both_rankers_find_the_planted_habits(bundle):
 
 
 def test_curves_are_in_the_unit_of_revenue(bundle):
-    curves = Curves.load(bundle / "fine.curves.json")
+    curves = CurvesFile.load(bundle / "fine.curves.json")
     assert len(curves.groups) == 80
     # Six lines of $2 on average, four in five of them habits.
     assert np.mean([curve.values[-1] for curve in curves.groups.values()]) == pytest.approx(9.6, rel=0.15)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.train.logs import auc_of, clicks, predicted, write
 from tidewise import Agent
-from tidewise.contracts.curves import Curves
+from tidewise.contracts.curves import CurvesFile
 from tidewise.train.fitting import StoppedError
 from tidewise.train.group import Group
 from tidewise.train.job import Job
@@ -57,7 +57,7 @@ def test_a_slow_learner_is_not_pruned_but_a_stalled_one_is(tmp_path, data):
 def test_a_frontier_is_ready_for_the_agent(tidewise, tmp_path, data):
     out = tmp_path / "m"
     _, text, _ = tidewise("tune", "gbdt", data, "--out", out, "--frontier", "--trials", 6, "--set", "lr=0.2", *ONE)
-    tiers, curves = json.loads(text)["tiers"], Curves.load(out / "curves.json")
+    tiers, curves = json.loads(text)["tiers"], CurvesFile.load(out / "curves.json")
     assert list(curves.tiers) == tiers and curves.overall.values[-1] == 1
     assert (np.diff([curves.overall.values, curves.overall.costs]) > 0).all()
     with Agent("ranker", target_ms=100).knob("model", tiers, curves=out / "curves.json").choose() as tier:

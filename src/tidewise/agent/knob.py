@@ -3,7 +3,7 @@
 import math
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import pairwise
 from numbers import Real
@@ -15,8 +15,8 @@ from tidewise.agent.choice import Choice, Tier
 from tidewise.agent.knob_state import KnobState
 from tidewise.agent.module import Module
 from tidewise.agent.reporting.decisions import DecisionLog
-from tidewise.agent.values import Values
-from tidewise.contracts.curves import Curves, label, tier_key
+from tidewise.agent.values import Features, Values
+from tidewise.contracts.curves import CurvesFile, tier_key, tier_label
 from tidewise.control import failures
 from tidewise.control.budget import Budget
 from tidewise.control.knob_meter import KnobMeter
@@ -48,7 +48,7 @@ class Knob(Generic[Tier]):
     ) -> None:
         self.name = name
         self.tiers = tuple(tiers)
-        labels = [_label(tier, place) for place, tier in enumerate(self.tiers)]
+        labels = [tier_label(tier, place) for place, tier in enumerate(self.tiers)]
         if not 1 <= len(labels) <= MAX_TIERS or len(set(labels)) < len(labels):
             raise self._error(f"tiers is {labels}; expected 1 to {MAX_TIERS} different tiers, cheapest first")
         if default is not TOP and default not in self.tiers:
@@ -88,19 +88,22 @@ class Knob(Generic[Tier]):
         *,
         values: Iterable[SupportsFloat] | None = None,
         group: object = None,
+        features: Mapping[str, Any] | None = None,
         size: SupportsFloat | None = None,
         id: object = None,
     ) -> AbstractContextManager[Tier, None]:
         """Pick a tier for the work inside the `with` block.
 
         Say what the request is worth with `value` (scaled by the knob's gains), `values` (one per
-        tier) or `group` (looked up in the knob's curves); with none it counts as average. `size`
-        is a number that the block's cost grows with. What each group and size costs is learned. `id`
+        tier), or `group` or `features` (looked up in the knob's curves); with none it counts as
+        average. `size` is a number that the block's cost grows with. What each group and size costs is learned. `id`
         names the request in the decision log.
         """
         choice: Choice[Tier] = Choice()  # an `__init__` would double what making one takes
         choice.module, choice.knob, choice.log = self._module, self._state, self._log
         choice.value, choice.values, choice.group = value, values, group
+        if features is not None and isinstance(features, Mapping):
+            choice.group = Features(features)
         choice.given_size, choice.id = size, id
         return choice
 
@@ -139,7 +142,7 @@ class Knob(Generic[Tier]):
 
 def refit(knob: Knob[Any], file: Path) -> None:
     """Value the knob's tiers by the curves in `file` from now on. Requests may be under way."""
-    curves, labels = Curves.load(file), knob._state.labels
+    curves, labels = CurvesFile.load(file), knob._state.labels
     places = {tier_key(each): place for place, each in enumerate(curves.tiers)}
     if missing := [each for each in labels if tier_key(each) not in places]:
         raise knob._error(f"{file} has no tier {missing[0]}; it has {', '.join(curves.tiers)}")
@@ -148,12 +151,6 @@ def refit(knob: Knob[Any], file: Path) -> None:
 
 def is_number(given: object) -> bool:
     return isinstance(given, Real) and not isinstance(given, bool)
-
-
-def _label(tier: object, place: int) -> str:
-    """A name that is the same in every process, which an object's address is not."""
-    text = label(getattr(tier, "__name__", tier))
-    return str(place) if " at 0x" in text or len(text) > 100 else text
 
 
 def _cost_shape(tiers: Sequence[object]) -> list[float]:

@@ -5,14 +5,20 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from tidewise.contracts.curves import Curves, Feature, group_key
+from tidewise.contracts.curves import CurvesFile, Feature, group_key
 from tidewise.control.decision import Curve, factored
 from tidewise.control.groups import MAX_GROUPS, Key, band
 from tidewise.control.knob_meter import Block
 from tidewise.control.means import RecentMean
+from tidewise.curves.reading import Predictor
 
 MOST = 1e150  # two such numbers still multiply within float64
+LEAST_SIZE = 0.01  # of the usual request; no prediction makes one free
 WINDOW = 256  # the requests that "average" means
+
+
+class Features(dict[str, Any]):
+    """A group that is described and not named, so that there may be no two alike."""
 
 
 class Values:
@@ -25,13 +31,15 @@ class Values:
         self._typical, self._faults, self._sized = self.scale, faults, False
         self._by: Sequence[Feature] = ()
         self._curves: dict[str, tuple[float, Curve, float]] = {}
+        self._model: tuple[Predictor, Sequence[int], float] | None = None
 
-    def use(self, curves: Curves, columns: Sequence[int]) -> None:
+    def use(self, curves: CurvesFile, columns: Sequence[int]) -> None:
         """`columns` are the places of the knob's tiers in `curves`."""
         groups, usual_cost = {}, sum(curves.overall.costs)
         for key, curve in curves.groups.items():
             size = sum(curve.costs) / usual_cost if usual_cost and any(curve.costs) else 1.0
             groups[key] = (*factored([curve.values[column] for column in columns]), size)
+        self._model = (Predictor(curves.model), columns, usual_cost) if curves.model else None
         self._by, self._curves, self.scale = curves.by, groups, 1.0
         self._typical, self.gains = factored([curves.overall.values[column] for column in columns])
 
@@ -41,6 +49,11 @@ class Values:
 
     def curve(self, group: Any) -> tuple[float, Curve, float] | None:
         """A group's (worth, gains, relative size), if the knob's curves have it."""
+        if (model := self._model) and isinstance(group, Mapping):
+            predict, columns, usual_cost = model
+            values, costs = predict(group)
+            size = max(sum(costs) / usual_cost, LEAST_SIZE) if usual_cost else 1.0
+            return *factored([max(values[column], 0.0) for column in columns]), size
         try:
             return self._curves[group_key(self._by, group)] if self._curves and group is not None else None
         except (LookupError, TypeError, ValueError, OverflowError):
@@ -70,7 +83,7 @@ class Values:
                 self._faults["unknown_group"] += 1
                 worth = self._typical
             # Curves for very many groups, such as one for each user, tell their costs better than a few samples could.
-            name = _name(group) if len(self._curves) <= MAX_GROUPS else None
+            name = _name(group) if len(self._curves) <= MAX_GROUPS and type(group) is not Features else None
         if block.values is not None and (numbers := self._per_tier(block.values)):
             worth, gains = factored(numbers)
             self.worths.add(worth)

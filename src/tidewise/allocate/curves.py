@@ -10,6 +10,8 @@ import numpy as np
 
 from tidewise.allocate.problem import Floats, Ints
 
+SURE = 3.0  # standard errors by which a dearer tier must earn less, to count as worse; many pairs are compared
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -31,28 +33,33 @@ class Fit:
     overall_values: Floats  # (tiers,)
     overall_costs: Floats
     samples: Floats  # effective, per tier
+    errors: Floats  # the standard error of each overall value
 
 
 def fit_curves(evidence: Evidence) -> Fit:
-    overall_values, values = _estimate(evidence, evidence.values)
-    overall_costs, costs = _estimate(evidence, evidence.costs)
+    overall_values, values, errors = _estimate(evidence, evidence.values, rising=True)
+    overall_costs, costs, _ = _estimate(evidence, evidence.costs, rising=False)
     tiers, weights = evidence.tiers, evidence.weights
     samples = np.bincount(tiers, weights) ** 2 / np.bincount(tiers, weights**2)
-    return Fit(values, np.maximum(costs, 0), overall_values, overall_costs, samples)
+    return Fit(values, np.maximum(costs, 0), overall_values, overall_costs, samples, errors)
 
 
-def _estimate(evidence: Evidence, observed: Floats) -> tuple[Floats, Floats]:
+def _estimate(evidence: Evidence, observed: Floats, rising: bool) -> tuple[Floats, Floats, Floats]:
+    """The shared shape, each group's curve, and the shape's errors. If `rising`, they fall only on evidence."""
     groups, tiers, weights = evidence.groups, evidence.tiers, evidence.weights
     shape = np.bincount(tiers, weights * observed) / np.bincount(tiers, weights)
     size = int(groups.max()) + 1, len(shape)
     if not shape.any():
-        return shape, np.zeros(size)
+        return shape, np.zeros(size), np.zeros(len(shape))
     levels = _levels(evidence, observed, shape)
     if not evidence.paired:
         # Which groups happened to explore a tier is noise. Measure each outcome against its group's level.
         expected = np.bincount(tiers, weights * levels[groups]) / np.bincount(tiers, weights)
         usual = np.average(levels[groups], weights=weights)
         shape = np.divide(shape * usual, expected, out=shape, where=expected > 0)
+    errors = _errors(evidence, observed - (1.0 if evidence.paired else levels[groups]) * shape[tiers])
+    if rising:
+        shape = _pooled(shape, _errors(evidence, observed - shape[tiers], alike=True) if evidence.paired else errors)
     prior = np.outer(levels, shape)
     residuals = observed - prior[groups, tiers]
     if evidence.paired:
@@ -69,12 +76,42 @@ def _estimate(evidence: Evidence, observed: Floats) -> tuple[Floats, Floats]:
     scales = np.repeat(np.maximum(levels, 0.1 * levels.mean()), len(shape)) ** 2  # noise grows with the level
     squares = float(((residuals - means[cells]) ** 2 / scales[cells]).sum())
     repeats = len(cells) - int(seen.sum())
+    variances = np.zeros(prior.size)
     if repeats:
         trust = np.zeros(prior.size)
         trust[seen] = _trust(means[seen] ** 2 / scales[seen], squares / repeats / samples[seen])
+        variances[seen] = trust[seen] * scales[seen] * squares / repeats / samples[seen]
     else:  # with no repeats, scores are taken at their word and outcomes are not
         trust = np.full(prior.size, float(evidence.paired))
-    return shape, prior + (trust * means).reshape(size)
+    curves, variances = prior + (trust * means).reshape(size), variances.reshape(size)
+    for tier in range(1, len(shape) if rising else 0):
+        expected = curves[:, tier - 1] + np.minimum(prior[:, tier] - prior[:, tier - 1], 0)
+        doubtful = expected - curves[:, tier] < SURE * np.sqrt(variances[:, tier] + variances[:, tier - 1])
+        curves[:, tier] = np.where(doubtful, np.maximum(curves[:, tier], expected), curves[:, tier])
+    return shape, curves, errors
+
+
+def _errors(evidence: Evidence, residuals: Floats, alike: bool = False) -> Floats:
+    """Of each tier's mean. With `alike`, what a request has in common across its tiers is left out."""
+    tiers, weights, requests = evidence.tiers, evidence.weights, evidence.requests
+    if alike:
+        residuals = residuals - (np.bincount(requests, residuals) / np.bincount(requests))[requests]
+    # A tier that was seldom tried and never sold looks certain, so its noise is taken to be no less than the others'.
+    squares = residuals**2
+    own, pooled = np.bincount(tiers, weights**2 * squares), np.bincount(tiers, weights**2) * squares.mean()
+    errors: Floats = np.sqrt(own if evidence.paired else np.maximum(own, pooled)) / np.bincount(tiers, weights)
+    return errors * (np.sqrt(2) if alike else 1.0)
+
+
+def _pooled(shape: Floats, errors: Floats) -> Floats:
+    """Neighbours that fall by no more than chance get one mean, as in isotonic regression."""
+    pools: list[tuple[float, float, int]] = []  # the mean, its variance, and the number of tiers
+    for pool in zip(shape.tolist(), (errors**2).tolist(), [1] * len(shape), strict=True):
+        while pools and 0 < pools[-1][0] - pool[0] < SURE * (pools[-1][1] + pool[1]) ** 0.5:
+            (low, a, m), (high, b, n) = pools.pop(), pool
+            pool = (low * b + high * a) / (a + b), a * b / (a + b), m + n
+        pools.append(pool)
+    return np.repeat([mean for mean, _, _ in pools], [count for _, _, count in pools])
 
 
 def _levels(evidence: Evidence, observed: Floats, shape: Floats) -> Floats:

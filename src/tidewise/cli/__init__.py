@@ -20,6 +20,7 @@ from tidewise.cli import (
     plan,
     policy,
     predict,
+    profile,
     replay,
     restore,
     serve,
@@ -32,7 +33,7 @@ from tidewise.cli.terminal import unwinding_on_sigterm
 LOADING_THRESHOLD = 100_000
 PANELS: dict[str, list[Any]] = {
     "Start here": [demo.demo],
-    "Allocate": [curves.curves, plan.plan, capacity.capacity],
+    "Allocate": [profile.profile, curves.curves, plan.plan, capacity.capacity],
     "Control": [controller.controller, replay.replay, simulate.simulate],
     "Train and serve": [train.train, tune.tune, predict.predict, serve.serve, restore.restore],
     "Harvest": [harvest.harvest],

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tidewise._errors import InputError
-from tidewise.cli.terminal import keep_inputs, notes, printable, say, show
+from tidewise.cli.terminal import keep_inputs, names, notes, printable, say, show
 
 FEW_SAMPLES = 100  # under this, a tier's mean is uncertain by a tenth or more of the outcomes' spread
 
@@ -17,33 +17,38 @@ def curves(
         list[str] | None,
         Option(help="A column to group by, or COLUMN:BINS for a number. May be repeated.", show_default="group"),
     ] = None,
+    features: Annotated[
+        list[str] | None, Option(help="Columns to learn each request's curve from: numbers, categories or text.")
+    ] = None,
     knob: Annotated[str | None, Option(help="The knob to fit, if the log has several.")] = None,
 ) -> None:
-    """Fit value and cost per tier for each group of requests."""
+    """Fit value and cost per tier for each group of requests, or learn them from requests' features."""
     from tidewise.allocate.curves import fit_curves
-    from tidewise.contracts.curves import Curves
-    from tidewise.lab.fitting import plan_log_beside, write_curves
+    from tidewise.curves.learning import learn
+    from tidewise.lab.fitting import check_out, plan_log_beside, write_curves
     from tidewise.lab.report import Grid, figure_text
     from tidewise.tables.decisions import read_decisions
 
     for output in (out, plan_log_beside(out)):
         keep_inputs(output, decisions, outcomes)
-    if out.is_file() and out.stat().st_size:
-        try:
-            Curves.load(out)
-        except InputError as error:
-            raise InputError(f"{out} is not a curves file, and would be lost; name another --out") from error
-    read = read_decisions(decisions, outcomes, by or (), knob)
+    if by and features:
+        raise InputError("give --by or --features, not both; a group's column can be one of the features")
+    check_out(out)
+    read = read_decisions(decisions, outcomes, by or (), knob, names(features))
     fit = fit_curves(read.evidence)
-    log = write_curves(read, fit, out)
+    learned = learn(read.evidence, read.features) if features else None
+    log = write_curves(read, fit, learned, out)
     for note in read.notes:
         notes.print(note)
     if not read.evidence.paired and fit.samples.min() < FEW_SAMPLES:
         thin = printable(read.tiers[fit.samples.argmin()])
         notes.print(f"Tier {thin} has few samples, so its value is uncertain. Log for longer, or explore more.")
-    say(f"Fitted {len(read.groups):,} group(s) to {len(read.evidence.tiers):,} rows. Over all of them:")
-    columns = zip(read.tiers, fit.overall_values, fit.overall_costs, fit.samples, strict=True)
-    rows = [(tier, figure_text(value), figure_text(cost), f"{samples:,.0f}") for tier, value, cost, samples in columns]
-    show(Grid(("Tier", "Value", "Cost", "Effective samples"), rows))
+    what = f"{len(read.features):,} requests" if features else f"{len(read.groups):,} group(s)"
+    say(f"Fitted {what} to {len(read.evidence.tiers):,} rows. Over all of them:")
+    columns = zip(read.tiers, fit.overall_values, 1.96 * fit.errors, fit.overall_costs, fit.samples, strict=True)
+    rows = [(tier, *map(figure_text, figures), f"{samples:,.0f}") for tier, *figures, samples in columns]
+    show(Grid(("Tier", "Value", "Give or take (95%)", "Cost", "Effective samples"), rows))
+    if learned:
+        say(str(learned))
     say(f"Curves for the agent: {out}")
     say(f"Log for tidewise plan: {log}")

@@ -47,6 +47,11 @@ def progress() -> Progress:
     return Progress(*columns, console=notes, auto_refresh=False, transient=True, disable=not notes.is_terminal)
 
 
+def names(given: list[str] | None) -> list[str]:
+    """Of an option that may be repeated, and may have several with commas between."""
+    return list(dict.fromkeys(filter(None, (name.strip() for each in given or () for name in each.split(",")))))
+
+
 def keep_inputs(output: Path | None, *inputs: Path | None) -> None:
     if output and any(each and output.resolve() == each.resolve() for each in inputs):
         raise InputError(f"{output} is an input, and writing it would lose it; name another file")

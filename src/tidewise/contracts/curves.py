@@ -5,7 +5,7 @@ import unicodedata
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
@@ -16,6 +16,7 @@ LOG_COLUMNS = {
     *("tier_values", "tier_costs", "value", "revenue", "outcome", "request", "request_id", "request id"),
 }
 MAX_GROUPS = 1_000_000
+MAX_FEATURES, LONGEST_TEXT = 256, 8192  # the rest of a longer text is not read
 MAX_BYTES = 512 * 2**20
 
 
@@ -30,20 +31,53 @@ class Feature(BaseModel, frozen=True):
     """For a number, where its bins meet; a value on an edge belongs to the bin above."""
 
 
-class Curves(BaseModel, frozen=True):
+class Term(BaseModel, frozen=True):
+    """One feature of a model. `curves.encoding` says what its columns are."""
+
+    name: str
+    kind: Literal["number", "category", "text"]
+    knots: tuple[FiniteFloat, ...] = ()
+    keys: tuple[str, ...] = ()
+    idf: tuple[Annotated[FiniteFloat, Field(gt=0)], ...] = ()
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        rising = list(self.knots) == sorted(set(self.knots)) and bool(self.knots) != (self.kind == "category")
+        if not rising or len(self.idf) != len(self.keys) * (self.kind == "text"):
+            raise ValueError(f"the knots and keys of {self.name!r} are not those of a {self.kind}")
+        return self
+
+
+class FeatureModel(BaseModel, frozen=True):
+    terms: tuple[Term, ...] = Field(max_length=MAX_FEATURES)
+    weights: tuple[tuple[FiniteFloat, ...], ...]
+    """For each column: on the log of the value's level, then on its shape at each tier, then the same for the cost."""
+    rising: bool
+    """A dearer tier is never taken to earn less."""
+
+
+class CurvesFile(BaseModel, frozen=True, title="curves"):
     format: Literal["tidewise.curves"] = "tidewise.curves"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
+    """2 if it has a model, which a reader of version 1 would pass over."""
     tiers: tuple[str, ...] = Field(min_length=1)
     by: tuple[Feature, ...]
     overall: Curve
     groups: dict[str, Curve] = Field(max_length=MAX_GROUPS)
     """Keyed by `group_key`."""
+    model: FeatureModel | None = None
+    settings: tuple[dict[str, Any], ...] | None = None
+    """What each tier stands for, if `profile` found them."""
 
     @model_validator(mode="after")
     def _one_entry_per_tier(self) -> Self:
         for key, curve in (("overall", self.overall), *self.groups.items()):
             if not len(curve.values) == len(curve.costs) == len(self.tiers):
                 raise ValueError(f"the curve for {key!r} does not have one value and one cost per tier")
+        if self.model:
+            shape = 1 + sum(len(each.knots) + len(each.keys) for each in self.model.terms), 2 + 2 * len(self.tiers)
+            if len(self.model.weights) != shape[0] or {*map(len, self.model.weights)} != {shape[1]}:
+                raise ValueError(f"the model does not have {shape[0]} rows of {shape[1]} weights")
         return self
 
     @classmethod
@@ -68,6 +102,12 @@ def _part(feature: Feature, value: object) -> str:
         return label(value)
     number = float(value)  # type: ignore[arg-type]
     return str(bisect_right(feature.edges, number)) if number == number else ""
+
+
+def tier_label(tier: object, place: int) -> str:
+    """A name that is the same in every process, which an object's address is not."""
+    text = label(getattr(tier, "__name__", tier))
+    return str(place) if " at 0x" in text or len(text) > 100 else text
 
 
 def tier_key(name: str) -> str:

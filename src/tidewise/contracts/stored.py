@@ -26,4 +26,5 @@ def read_json(model: type[Model], path: Path, max_bytes: int) -> Model:
         if first["loc"] == ("version",):
             raise InputError(f"{path} has format version {first['input']!r}; upgrade Tidewise to open it") from error
         where = ".".join(map(str, first["loc"])) or "the file"
-        raise InputError(f"{path} is not a {model.__name__.lower()} file: {where}: {first['msg']}") from error
+        kind = model.model_config.get("title") or model.__name__.lower()
+        raise InputError(f"{path} is not a {kind} file: {where}: {first['msg']}") from error

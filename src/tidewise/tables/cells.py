@@ -17,8 +17,12 @@ CALENDARS = (
 )
 
 
+def numbers_or_nan(table: Table, column: str) -> Floats:
+    return table.array(f"coalesce({_as_number(table, column)}, 'nan'::double)")
+
+
 def numbers(table: Table, column: str, signed: bool = True) -> Floats:
-    values: Floats = table.array(f"coalesce({_as_number(table, column)}, 'nan'::double)")
+    values = numbers_or_nan(table, column)
     table.refuse(~np.isfinite(values), "expected a finite number", column)
     if not signed:
         table.refuse(values < 0, "it cannot be negative", column)

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tidewise._errors import InputError
 from tidewise.allocate.curves import Evidence
 from tidewise.allocate.problem import Floats, Ints
 from tidewise.contracts.curves import MAX_GROUPS, Feature, feature_column, label
-from tidewise.tables.cells import numbers
+from tidewise.tables.cells import numbers, numbers_or_nan
 from tidewise.tables.layout import MAX_ROWS
 from tidewise.tables.plan_log import ordered_tiers, refuse_repeats
 from tidewise.tables.table import Coded, Table, open_table
@@ -18,6 +20,7 @@ from tidewise.tables.table import Coded, Table, open_table
 IDENTITY = {"id": ("request", "request_id", "request id")}
 VALUE = {"value": ("revenue", "outcome")}
 MAX_BINS = 1000
+MISSING, NUMERIC = ("", "na", "n/a", "nan", "none", "null"), 0.95
 
 
 @dataclass(frozen=True)
@@ -27,17 +30,23 @@ class Decisions:
     by: tuple[Feature, ...]
     groups: list[str]  # their keys in a curves file
     notes: list[str]
+    features: list[dict[str, Any]]  # of each request, if any were asked for
 
 
-def read_decisions(path: Path, outcomes: Path | None, by: Sequence[str], knob: str | None) -> Decisions:
+def read_decisions(
+    path: Path, outcomes: Path | None, by: Sequence[str], knob: str | None, features: Sequence[str] = ()
+) -> Decisions:
     """`by` holds column names; NAME:BINS cuts a number into that many quantiles."""
     bins = dict(map(_feature, by))
     optional: dict[str, tuple[str, ...]] = {
         **dict.fromkeys(("probability", "weight", "knob", "group", "version"), ()),
         **VALUE,
     }
-    plain = [name for name in bins if feature_column(name) == name]
-    optional |= {column: () for name in bins.keys() - plain for column in (feature_column(name), name)} | VALUE
+    features = [name.strip().casefold() for name in features]
+    plain = [name for name in (*bins, *features) if feature_column(name) == name]
+    optional |= {
+        column: () for name in {*bins, *features} - {*plain} for column in (feature_column(name), name)
+    } | VALUE
     required = ["tier", "cost", *plain, *(["probability"] if outcomes else [])]
     optional = {name: others for name, others in optional.items() if name not in (*required, *IDENTITY)}
     with open_table(path, {**IDENTITY, **dict.fromkeys(required, ())}, optional) as table:
@@ -46,7 +55,7 @@ def read_decisions(path: Path, outcomes: Path | None, by: Sequence[str], knob: s
             table.refuse(numbers(table, "version") != 1, "upgrade Tidewise to read this log", "version")
         costs = numbers(table, "cost", signed=False)
         tiers, names = ordered_tiers(table, costs)
-        features, groups = _groups(table, bins or ({"group": 0} if "group" in table else {}))
+        by_features, groups = _groups(table, bins or ({"group": 0} if "group" in table and not features else {}))
         requests, notes = table.identities("id"), list[str]()
         if (requests.max() + 1) * len(names) > MAX_ROWS:
             raise InputError(f"{path} has more than {MAX_ROWS:,} pairs of request and tier; use a sample")
@@ -63,7 +72,26 @@ def read_decisions(path: Path, outcomes: Path | None, by: Sequence[str], knob: s
         else:
             _require_every_tier(table, requests, tiers, names)
         evidence = Evidence(requests, groups.codes, tiers, values, costs, weights, paired="probability" not in table)
-    return Decisions(evidence, names, features, groups.labels, notes)
+        firsts = np.unique(requests, return_index=True)[1]
+        columns = [_cells(table, _column(table, name))[firsts].tolist() for name in features]
+    described = [dict(zip(features, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    return Decisions(evidence, names, by_features, groups.labels, notes, described)
+
+
+def _column(table: Table, name: str) -> str:
+    column = feature_column(name) if feature_column(name) in table else name
+    if column not in table or (column == name != feature_column(name) and "chosen" in table.layout.names):
+        raise InputError(f"{table.path} has no feature {name!r}")
+    return column
+
+
+def _cells(table: Table, column: str) -> NDArray[Any]:
+    """Numbers, with NaN for what is missing, if nearly all of its cells are numbers. Else text."""
+    texts = table.texts(column)
+    filled = np.array([text.strip().casefold() not in MISSING for text in texts])
+    if filled.any() and np.isfinite(found := numbers_or_nan(table, column))[filled].mean() >= NUMERIC:
+        return found
+    return texts
 
 
 def _feature(text: str) -> tuple[str, int]:
@@ -88,9 +116,7 @@ def _keep_knob(table: Table, knob: str | None) -> None:
 def _groups(table: Table, bins: dict[str, int]) -> tuple[tuple[Feature, ...], Coded]:
     features, groups = [], Coded(np.zeros(table.rows, np.intp), [""])
     for place, (name, count) in enumerate(bins.items()):
-        column = feature_column(name) if feature_column(name) in table else name
-        if column not in table or (column == name != feature_column(name) and "chosen" in table.layout.names):
-            raise InputError(f"--by is {name!r}, and {table.path} has no such feature of a group")
+        column = _column(table, name)
         if count:
             values = numbers(table, column)
             edges = np.unique(np.quantile(values, np.arange(1, count) / count))

@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from tidewise._errors import InputError
 from tidewise.contracts.bundle import ARRAYS, COARSE, TOWERS, Manifest, Tiers, curves_file, model_file, writing_bundle
-from tidewise.contracts.curves import Curve, Curves, Feature
+from tidewise.contracts.curves import Curve, CurvesFile, Feature
 from tidewise.features.funnel import Funnel, OnnxRanker, Scorer
 from tidewise.features.history import Array, Catalogue, History, Purchases
 from tidewise.train.dssm import Dssm
@@ -97,9 +97,9 @@ def _catch_up(
         at += len(tiers)
 
 
-def _curves(tiers: tuple[object, ...], expected: Array, user_ids: Array) -> Curves:
+def _curves(tiers: tuple[object, ...], expected: Array, user_ids: Array) -> CurvesFile:
     """The last row of `expected` is a stranger's. Costs are left to the agent, which measures them."""
     expected = np.maximum.accumulate(expected, axis=1)  # more candidates can only help, whatever the shortlists did
     *known, stranger = (Curve(values=tuple(row.round(6)), costs=(0.0,) * len(tiers)) for row in expected)
     groups = dict(zip(map(str, user_ids), known, strict=True))
-    return Curves(tiers=tuple(map(str, tiers)), by=(Feature(name="user"),), overall=stranger, groups=groups)
+    return CurvesFile(tiers=tuple(map(str, tiers)), by=(Feature(name="user"),), overall=stranger, groups=groups)

@@ -16,14 +16,14 @@ from typing import Any, Protocol
 
 from tidewise._errors import InputError
 from tidewise.agent.knob_state import KnobState
-from tidewise.contracts.curves import feature_column, label
+from tidewise.contracts.curves import LONGEST_TEXT, feature_column, label
 from tidewise.control.knob_meter import Block
 
 VERSION = 1
 REQUESTS_PER_S = 200  # per process; past this they are sampled, and weighted to stand for the rest
 BUFFERED = 10_000
 ROTATE_BYTES = 2**30
-LONGEST_TEXT = 256
+LONGEST_ID = 256
 
 Record = dict[str, Any]
 
@@ -75,7 +75,7 @@ class DecisionLog:
             **{feature_column(str(name)): _cell(feature) for name, feature in features.items()},
             "version": VERSION,
             "time": round(time.time(), 3),
-            "id": _cell(request_id),
+            "id": _cell(request_id, LONGEST_ID),
             "knob": knob.name,
             "tier": knob.labels[served],
             "probability": (1 - share) * (served == tier) + share / len(tiers) * (served in tiers),
@@ -148,5 +148,5 @@ class DecisionLog:
             logging.getLogger("tidewise").warning("Dropped the %s oldest decisions, to rotate %s", dropped, self._path)
 
 
-def _cell(value: object) -> str | None:
-    return None if value is None else label(value)[:LONGEST_TEXT]
+def _cell(value: object, longest: int = LONGEST_TEXT) -> str | None:
+    return None if value is None else label(value)[:longest]

@@ -6,7 +6,7 @@ from functools import partial
 from optuna.trial import FrozenTrial
 
 from tidewise._errors import InputError
-from tidewise.contracts.curves import Curve, Curves
+from tidewise.contracts.curves import Curve, CurvesFile
 from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import CURVES, RESULTS, Bundle
 from tidewise.contracts.output import Output
@@ -37,7 +37,7 @@ def publish(search: Search) -> list[FrozenTrial]:
         chance = next(base for name, base in MERITS.items() if name in tiers[-1].user_attrs["figures"])
         lifts = [max(each.values[0] - chance, 1e-9) for each in tiers]
         overall = Curve(values=tuple(lift / lifts[-1] for lift in lifts), costs=tuple(each.values[1] for each in tiers))
-        curves = Curves(
+        curves = CurvesFile(
             tiers=tuple(search.folder(each.number).name for each in tiers), by=(), overall=overall, groups={}
         )
         Output(out).write_text(CURVES, curves.model_dump_json(indent=1))
