@@ -7,7 +7,6 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from tidewise._errors import InputError
-from tidewise.contracts.durable import replacing as replacing
 
 Model = TypeVar("Model", bound=BaseModel)
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]

@@ -18,10 +18,10 @@ from tidewise.allocate.problem import Floats
 from tidewise.contracts.report import Tally
 from tidewise.control.holdout import Gain, gain, p99_ms, ratio
 from tidewise.control.latencies import BUCKETS
-from tidewise.controller import schema
 from tidewise.controller.modules import Module, chance, draw
-from tidewise.controller.policies import Policies
-from tidewise.controller.store import Store
+from tidewise.controller.policies.versions import Policies
+from tidewise.controller.storage import schema
+from tidewise.controller.storage.store import Store
 
 WASHOUT_S = 2.0  # at the start of a round, replicas still work off the queue of the last one
 MOST_ROUNDS = 1000  # per module
@@ -74,11 +74,13 @@ class Holdouts:
     async def save(self) -> None:
         table = schema.rounds.c
         while self._unsaved:
-            row = self._unsaved.popleft()
+            row = self._unsaved[0]
             own = table.module == row["module"]
             oldest = select(table.time).where(own).order_by(table.time.desc()).offset(MOST_ROUNDS).limit(1)
             trim = delete(schema.rounds).where(own, table.time <= oldest.scalar_subquery())
             await self._store.write(self._store.put(schema.rounds, [row]), trim)
+            if self._unsaved[0] is row:
+                self._unsaved.popleft()
 
     async def result(self, module: str) -> dict[str, Any] | None:
         """Over the rounds of the latest version that has any."""

@@ -8,7 +8,7 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.allocate.problem import Floats, Ints
 from tidewise.contracts.curves import tier_key
-from tidewise.contracts.stored import replacing
+from tidewise.contracts.durable import replacing
 from tidewise.tables.cells import numbers
 from tidewise.tables.layout import MAX_ROWS
 from tidewise.tables.table import Coded, Table, database, open_table

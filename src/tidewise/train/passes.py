@@ -17,7 +17,6 @@ from tidewise.train.export import bundle_of
 from tidewise.train.fitting import StoppedError
 from tidewise.train.group import Group, launched
 from tidewise.train.job import Job, Start
-from tidewise.train.output import writing as writing
 from tidewise.train.trainer import LEAST_GAIN, Progress
 
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 
 from tidewise.contracts.policy import ONE_LINE
 from tidewise.controller.controller import Controller
-from tidewise.controller.policies import Expected, Signature
+from tidewise.controller.policies.versions import Expected, Signature
 
 LAST_VERSION = 2**31 - 1
 
@@ -27,7 +27,9 @@ async def _signature(
 
 
 async def _expected(
-    if_match: Annotated[str | None, Header(description='The version to replace, as in the ETag: "3".')] = None,
+    if_match: Annotated[
+        str | None, Header(description='The version to replace, as in the ETag: "3"; or * for any.')
+    ] = None,
 ) -> Expected:
     if if_match is None:
         return None

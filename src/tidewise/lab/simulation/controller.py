@@ -8,8 +8,8 @@ from typing import Any
 from tidewise.contracts.policy import Document, Kind
 from tidewise.contracts.report import REPORT, Tally
 from tidewise.controller.controller import TICK_S, Controller
-from tidewise.controller.policies import Signature
-from tidewise.controller.store import Store
+from tidewise.controller.policies.versions import Signature
+from tidewise.controller.storage.store import Store
 from tidewise.lab.simulation.events import Events
 
 SAVE_S = 1.0
@@ -40,7 +40,9 @@ class SimulatedController:
 
     def put(self, kind: Kind, name: str, policy: Document) -> None:
         assert self.controller
-        asyncio.run(self.controller.policies.put(kind, name, policy, Signature("simulator", "", self.now_s)))
+        policies = self.controller.policies
+        newest = frozenset([policies.head(kind, name).version])
+        asyncio.run(policies.put(kind, name, policy, Signature("simulator", "", self.now_s), newest))
 
     def save(self) -> float:
         """Write history and carry out rollbacks. A run that needs either has the events repeat this."""
