@@ -53,7 +53,8 @@ def test_numbers_categories_and_text_give_each_request_its_curve(tidewise, tmp_p
     assert "features gain +" in out and "chance" not in out and CurvesFile.load(tmp_path / "curves.json").version == 2
 
     usual = curves.values({})
-    assert usual == pytest.approx(curves.values(), rel=0.2)
+    halves = [curves.values({"plan": plan}) for plan in ("free", "paid")]
+    assert usual == curves.values() == pytest.approx(np.mean(halves, axis=0), rel=0.08)
     assert curves.values({"spend": math.nan, "plan": "unseen", "prompt": None, "other": 1}) == usual
     assert curves.values({"SPEND": "3"}) == curves.values({"spend": 3}) != usual
 

@@ -94,7 +94,7 @@ def test_a_setting_that_raises_is_reported_and_the_run_goes_on(search, capsys):
         return search(request, depth, model)
 
     found = profile(fragile, range(30), GRID)
-    assert found.tiers == TIERS and "29 of 30 requests" in str(found)
+    assert found.tiers == TIERS[:2] and "29 of 30 requests" in str(found)  # the dearest that works has a depth of 20
     assert "MemoryError: too deep" in " ".join(capsys.readouterr().err.split())
     with pytest.raises(InputError, match=r"every setting.*TypeError"):
         profile(lambda request: 1, range(5), GRID)

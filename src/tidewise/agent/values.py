@@ -51,7 +51,9 @@ class Values:
         """A group's (worth, gains, relative size), if the knob's curves have it."""
         if (model := self._model) and isinstance(group, Mapping):
             predict, columns, usual_cost = model
-            values, costs = predict(group)
+            if (own := predict(group)) is None:
+                return self._typical, self.gains, 1.0
+            values, costs = own
             size = max(sum(costs) / usual_cost, LEAST_SIZE) if usual_cost else 1.0
             return *factored([max(values[column], 0.0) for column in columns]), size
         try:

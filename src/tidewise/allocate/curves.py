@@ -74,13 +74,16 @@ def _estimate(evidence: Evidence, observed: Floats, rising: bool) -> tuple[Float
     means = np.divide(np.bincount(cells, weights * residuals, prior.size), total, out=np.zeros(prior.size), where=seen)
     samples = np.divide(total**2, np.bincount(cells, weights**2, prior.size), out=np.zeros(prior.size), where=seen)
     scales = np.repeat(np.maximum(levels, 0.1 * levels.mean()), len(shape)) ** 2  # noise grows with the level
-    squares = float(((residuals - means[cells]) ** 2 / scales[cells]).sum())
+    squares = (residuals - means[cells]) ** 2 / scales[cells]
     repeats = len(cells) - int(seen.sum())
     variances = np.zeros(prior.size)
     if repeats:
         trust = np.zeros(prior.size)
-        trust[seen] = _trust(means[seen] ** 2 / scales[seen], squares / repeats / samples[seen])
-        variances[seen] = trust[seen] * scales[seen] * squares / repeats / samples[seen]
+        # One huge outcome among a few is no evidence, so a cell's noise is its own where that is more than the usual.
+        own = (np.bincount(cells, squares, prior.size) / (np.bincount(cells, None, prior.size) - 1).clip(1))[seen]
+        noise = np.maximum(squares.sum() / repeats, 0.0 if evidence.paired else own) / samples[seen]
+        trust[seen] = _trust(means[seen] ** 2 / scales[seen], noise)
+        variances[seen] = trust[seen] * scales[seen] * noise
     else:  # with no repeats, scores are taken at their word and outcomes are not
         trust = np.full(prior.size, float(evidence.paired))
     curves, variances = prior + (trust * means).reshape(size), variances.reshape(size)

@@ -72,6 +72,8 @@ def learn(evidence: Evidence, features: Sequence[Mapping[Any, Any]]) -> Learned:
     gain, error = _gain(risen if rising else worth.held_out, expected_costs, earned, spent)
 
     matrix = design.weights(np.hstack([worth.coefficients, size.coefficients]))
+    for level in (0, 1 + shape[1]):
+        matrix[:, level] = design.averaged(matrix[:, level])
     rounded = tuple(tuple(float(f"{each:.5g}") for each in row) for row in matrix.tolist())
     model = FeatureModel(terms=tuple(terms), weights=rounded, rising=rising) if gain > SURE * error else None
     best = float(np.abs(earned.mean(axis=0)).max()) or 1.0

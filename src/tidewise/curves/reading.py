@@ -20,9 +20,11 @@ class Predictor:
         self._encode, self._rising = Encoder(model.terms), model.rising
         self._weights, self._tiers = np.array(model.weights), len(model.weights[0]) // 2 - 1
 
-    def __call__(self, features: Mapping[Any, Any]) -> tuple[list[float], list[float]]:
-        """Its values and its costs."""
+    def __call__(self, features: Mapping[Any, Any]) -> tuple[list[float], list[float]] | None:
+        """Its values and its costs. None if nothing is known of it."""
         columns, entries = self._encode(features)
+        if len(columns) == 1:
+            return None
         sums = np.dot(entries, self._weights.take(columns, axis=0)).tolist()
         worth = math.exp(min(max(sums[0], -MOST_LOG_LEVEL), MOST_LOG_LEVEL))
         size = math.exp(min(max(sums[self._tiers + 1], -MOST_LOG_LEVEL), MOST_LOG_LEVEL))
@@ -52,8 +54,8 @@ class Curves:
         return self._curve(features)[1]
 
     def _curve(self, features: Any) -> tuple[list[float], list[float]]:
-        if self._predict and isinstance(features, Mapping):
-            return self._predict(features)
+        if self._predict and isinstance(features, Mapping) and (own := self._predict(features)):
+            return own
         try:
             curve = self._file.groups[group_key(self._file.by, features)]
         except (LookupError, TypeError, ValueError, OverflowError):

@@ -84,6 +84,17 @@ class Design:
             weights[unit] -= mean @ weights[block]
         return weights
 
+    def averaged(self, logs: Floats) -> Floats:
+        """Shift weights on a logarithm, so that a feature that is left out gives the mean and not the geometric one."""
+        logs = logs.copy()
+        for block, _, unit, _ in self._blocks:
+            own = (self._columns >= block.start) & (self._columns < block.stop)
+            effects = np.bincount(self._rows[own], self._entries[own] * logs[self._columns[own]])
+            shift = np.log(np.exp(effects[np.unique(self._rows[own])]).mean())
+            logs[unit] -= shift
+            logs[0] += shift
+        return logs
+
     def predict(self, coefficients: Floats) -> Floats:
         weights = self.weights(coefficients)
         if self._dense is not None:

@@ -62,10 +62,9 @@ def finalists(trials: Trials, orders: list[list[int]], requests: int) -> list[Se
     while lower := measure(_steps_down(here, orders, coarse)):
         cost_ms, gain = means[here]
         here = min(lower, key=lambda each: (gain - means[each][1]) / max(cost_ms - means[each][0], 0.02 * cost_ms))
-    while len(means) < MOST_SEARCHED:
-        before = len(means)
-        measure([each for setting in _thinned(means) for each in _neighbours(setting, orders)])
-        if len(means) == before:
+    while len(means) < MOST_SEARCHED:  # cheapest first, since a step matters most there, and costs least to try
+        around = ([each for each in _neighbours(setting, orders) if each not in means] for setting in _thinned(means))
+        if not measure(next(filter(None, around), [])):
             break
     return list(dict.fromkeys([*_thinned(means), trials.reference]))
 
@@ -116,12 +115,17 @@ def _neighbours(setting: Setting, orders: list[list[int]]) -> list[Setting]:
 
 
 def _thinned(means: dict[Setting, tuple[float, float]]) -> list[Setting]:
-    """Those that no cheaper one matches, and at most FINALISTS of them, evenly taken."""
+    """Those that no cheaper one matches, and at most FINALISTS of them: the least missed are dropped."""
     front, best = [], -math.inf
     for setting in sorted(means, key=means.__getitem__):
         if means[setting][1] > best:
             front, best = [*front, setting], means[setting][1]
-    return [front[round(at)] for at in np.linspace(0, len(front) - 1, min(FINALISTS, len(front)))]
+    while len(front) > FINALISTS:
+        cost_ms, gains = np.array([means[each] for each in front]).T
+        front.pop(
+            1 + int(np.argmin((gains[1:-1] - gains[:-2]) * np.log((cost_ms[2:] + 1e-9) / (cost_ms[1:-1] + 1e-9))))
+        )
+    return front
 
 
 def _moved(setting: Setting, axis: int, place: int) -> Setting:
