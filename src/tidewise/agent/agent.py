@@ -39,6 +39,7 @@ class Agent:
     Args:
         name: The module's name in metrics.
         target_ms: The latency to hold, from a request's arrival to the start of its reply.
+        keep: Save compute in a calm too: keep this share of the value, such as 0.97, for the least of it.
         shadow: Decide and record, but serve each knob's default tier and turn nothing away.
         shed: What a request gets when even the lowest tiers cannot keep up. True is 503 with
             Retry-After. Text, bytes, a dict or a list is a 200 with that body. An ASGI or WSGI
@@ -59,6 +60,7 @@ class Agent:
         name: str,
         target_ms: float,
         *,
+        keep: float = 1.0,
         shadow: bool = False,
         shed: Any = True,
         exempt: Iterable[str] = (),
@@ -71,6 +73,8 @@ class Agent:
         _check_name(name)
         if not is_number(target_ms) or not 0 < target_ms < math.inf:
             raise InputError(f"target_ms is {target_ms!r}; expected a number of milliseconds above zero")
+        if not is_number(keep) or not 0 < keep <= 1:
+            raise InputError(f"keep is {keep!r}; expected a share above 0 and up to 1, such as 0.97")
         if not is_number(explore) or not 0 <= explore <= 1:
             raise InputError(f"explore is {explore!r}; expected a share from 0 to 1")
         if explore and (log is None or shadow):
@@ -81,7 +85,8 @@ class Agent:
             raise InputError(f"trust is {trust!r}; expected True or False")
         shares = _shares(name, scenarios or {})
         self._options = ServerOptions(shed, exempt)
-        self._module = module = Module(name, float(target_ms), shed is not False, bool(shadow), shares, trust)
+        module = Module(name, float(target_ms), shed is not False, bool(shadow), shares, trust, float(keep))
+        self._module = module
         self._log = None if log is None else DecisionLog(Path(log), float(explore), module.faults)
         process.add(module, self._log)
         if urls := os.environ.get(client.CONTROLLER_VARIABLE) if controller is None else controller:
@@ -93,9 +98,9 @@ class Agent:
 
     @property
     def price(self) -> float:
-        """What one CPU-millisecond must earn now; 0 while there is capacity to spare."""
+        """What one CPU-millisecond must earn now; with capacity to spare that is 0, or the floor that `keep` sets."""
         self._module.catch_up()
-        return self._module.regulator.price
+        return max(self._module.regulator.price, self._module.floor_price)
 
     @property
     def left_ms(self) -> float:

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from tidewise.agent.decide import decide
+from tidewise.agent.decide import count_kept, decide
 from tidewise.agent.knob_state import KnobStage, KnobState
 from tidewise.agent.measure.stopwatch import Stopwatch
 from tidewise.agent.module import Module
@@ -82,6 +82,8 @@ class Choice(Block, Generic[Tier]):
                 in_budget, within = self._own_limits(key)
             booked = decide(module, knob, request, self, in_budget, within)
             meter.reasons[self.reason] += 1
+            if (floor := module.floor) is not None:
+                count_kept(module, floor, knob, self, in_budget)
             if module.shadow or self.log is not None:
                 booked = self._shadow_or_explore(booked)
             else:

@@ -11,6 +11,7 @@ from tidewise.agent.module import Module
 from tidewise.agent.request import Request
 from tidewise.agent.time_left import TimeLeft
 from tidewise.control.decision import Curve, admit, factored, limit, pick
+from tidewise.control.floor import Floor
 from tidewise.control.knob_meter import Block
 from tidewise.control.stages import best_use
 
@@ -36,6 +37,8 @@ def decide(module: Module, knob: KnobState, request: Request | None, block: Bloc
         if request is not None and not request.chosen:
             _admit(module, request, block, time)
         price, room_ms = scenario.price if request is None else request.price, time.room_ms
+    if (floor := module.floor) is not None and floor.price > price:
+        price = floor.price
 
     count, reason = limit(knob.low, knob.high, in_budget, meter.health.allowed, within, meter.time_ms, room_ms)
 
@@ -57,7 +60,7 @@ def decide(module: Module, knob: KnobState, request: Request | None, block: Bloc
     # Not everything fits or works.
     time = time or TimeLeft(module, knob, request, block)
     wanted = pick(worth, gains, prices, knob.low, top, reason)[0] if count < top else tier
-    idle = time.calm and not price and not module.load.behind
+    idle = time.calm and price <= module.floor_price and not module.load.behind
     if wanted >= count and (meter.remote or reason == "failures" or idle):
         _probe(module, knob, request, block, wanted, time.own_ms, reason == "failures")
     if request is None:
@@ -70,6 +73,13 @@ def decide(module: Module, knob: KnobState, request: Request | None, block: Bloc
         count, _ = limit(knob.low, knob.high, in_budget, meter.health.allowed, within, meter.time_ms, room_ms)
         return max(block.tier, pick(worth, gains, prices, knob.low, count, reason)[0])
     return block.tier
+
+
+def count_kept(module: Module, floor: Floor, knob: KnobState, block: Block, in_budget: int) -> None:
+    """What deadlines and earlier knobs took away is lost too. What policy or a budget rules out is not."""
+    best = max(block.gains[knob.low : min(knob.high, in_budget)], default=block.gains[block.tier])
+    if floor.count(block.worth * best, block.worth * block.gains[block.tier], block.price > floor.price):
+        module.renew_floor(floor)
 
 
 def _joint(

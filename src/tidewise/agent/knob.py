@@ -68,15 +68,19 @@ class Knob(Generic[Tier]):
         if is_failure is not None and not callable(is_failure):
             raise self._error(f"is_failure is {is_failure!r}; expected a function from an exception to True or False")
 
+        fitted = None if curves is None else self._fitted(Path(curves), labels)
         shape = _cost_shape(self.tiers)
+        if fitted:
+            profiled = [fitted[0].overall.costs[column] for column in fitted[1]]
+            shape = profiled if all(low < high for low, high in pairwise([0, *profiled])) else shape
         meter = KnobMeter(tuple(PRIOR_TOP * module.target_ms * each / shape[-1] for each in shape), stated_ms, remote)
         values = Values(shares, module.faults)
         self._module, self._log = module, log
         self._state = KnobState(
             name, self.tiers, labels, default_place, values, meter, is_failure or failures.is_failure
         )
-        if curves is not None:
-            refit(self, Path(curves))
+        if fitted:
+            values.use(*fitted)
         self._set_budget(budget_ms, percentile)
         if within is not None:
             self._follow(within)
@@ -106,6 +110,14 @@ class Knob(Generic[Tier]):
             choice.group = Features(features)
         choice.given_size, choice.id = size, id
         return choice
+
+    def _fitted(self, file: Path, labels: Sequence[str]) -> tuple[CurvesFile, list[int]]:
+        """The curves, and the place of each of these tiers in them."""
+        curves = CurvesFile.load(file)
+        places = {tier_key(each): place for place, each in enumerate(curves.tiers)}
+        if missing := [each for each in labels if tier_key(each) not in places]:
+            raise self._error(f"{file} has no tier {missing[0]}; it has {', '.join(curves.tiers)}")
+        return curves, [places[tier_key(each)] for each in labels]
 
     def _set_budget(self, budget_ms: float | None, percentile: float | None) -> None:
         if budget_ms is not None and not (is_number(budget_ms) and 0 < budget_ms < math.inf):
@@ -142,11 +154,7 @@ class Knob(Generic[Tier]):
 
 def refit(knob: Knob[Any], file: Path) -> None:
     """Value the knob's tiers by the curves in `file` from now on. Requests may be under way."""
-    curves, labels = CurvesFile.load(file), knob._state.labels
-    places = {tier_key(each): place for place, each in enumerate(curves.tiers)}
-    if missing := [each for each in labels if tier_key(each) not in places]:
-        raise knob._error(f"{file} has no tier {missing[0]}; it has {', '.join(curves.tiers)}")
-    knob._state.values.use(curves, [places[tier_key(each)] for each in labels])
+    knob._state.values.use(*knob._fitted(file, knob._state.labels))
 
 
 def is_number(given: object) -> bool:

@@ -8,9 +8,9 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from threading import Lock
 from typing import Any
 
@@ -21,6 +21,7 @@ from tidewise.agent.measure.stopwatch import ProcessTime
 from tidewise.agent.scenario import ScenarioState
 from tidewise.contracts.scenario import MAX_SCENARIOS, Share
 from tidewise.control.demand import Bid, Demand
+from tidewise.control.floor import Floor
 from tidewise.control.load import LoadMeter
 from tidewise.control.regulator import Regulator
 from tidewise.control.shares import Claim, Shares, Terms
@@ -41,9 +42,11 @@ class Module:
         shadow: bool = False,
         scenarios: Mapping[str, Share] | None = None,
         trusting: bool = False,
+        keep: float = 1.0,
     ) -> None:
         self.name, self.trusting = name, trusting
         self.declared, self.target_ms, self.shadow = (target_ms, may_shed, shadow), target_ms, shadow
+        self.declared_keep = self.keep = keep
         self.pace_ms = target_ms
         """The latency that the queue is steered for: the tightest target, budget or usual deadline."""
         self.blind = self.uniform = False  # requests are treated alike whatever their value, and their size
@@ -64,6 +67,7 @@ class Module:
     def reset(self) -> None:
         """Start afresh, as a forked worker must: its parent's requests, locks and counts are not its own."""
         self.regulator = Regulator(self.pace_ms, self.declared[1])
+        self.floor = Floor(self.keep) if self.keep < 1 else None
         self.load = LoadMeter(tuple(knob.meter for knob in self.knobs))
         self.next_step_ms = self._demand_ms = self._paced_ms = -math.inf
         self.steps = self.blocks = self._demand_blocks = 0
@@ -79,6 +83,14 @@ class Module:
     def add_knob(self, knob: KnobState) -> None:
         self.knobs += (knob,)
         self.load.knobs += (knob.meter,)
+
+    def set_keep(self, keep: float) -> None:
+        if keep != self.keep:
+            self.keep, self.floor = keep, Floor(keep) if keep < 1 else None
+
+    @property
+    def floor_price(self) -> float:
+        return floor.price if (floor := self.floor) else 0.0
 
     @property
     def relays(self) -> bool:
@@ -140,16 +152,29 @@ class Module:
             scenario.set_terms(terms or common, spent_ms, self.pace_ms)
 
     def read_demand(self, now_ms: float) -> None:
-        """Each knob's bids are weighed by how often it is chosen, which their number alone does not say."""
         scenarios = self.scenarios
+        bids = self._recent_bids(scenarios)
+        claims = [Claim(Demand(bids[name]), each.share.weight, each.share.floor) for name, each in scenarios.items()]
+        self.regulator.shares, self._demand_blocks = Shares(claims), self.blocks
+        self._demand_ms = now_ms if sum(map(len, bids.values())) >= BIDS // 8 else -math.inf
+
+    def renew_floor(self, floor: Floor) -> None:
+        """It goes by the number of choices and not by the clock, since a calm may have very few."""
+        if self._stepping.acquire(blocking=False):
+            try:
+                floor.demand = Demand(chain.from_iterable(self._recent_bids(self.scenarios).values()))
+                floor.settle()
+            finally:
+                self._stepping.release()
+
+    def _recent_bids(self, scenarios: Iterable[str]) -> dict[str, list[Bid]]:
+        """Each knob's bids are weighed by how often it is chosen, which their number alone does not say."""
         bids: dict[str, list[Bid]] = {name: [] for name in scenarios}
         for knob in self.knobs:
-            knob.priced_ms = costs = knob.meter.cost_ms
+            knob.priced_ms = costs = knob.meter.latest_cost_ms()
             recent = knob.recent_bids(max(BIDS // 4, BIDS // len(self.knobs)))
             weight, low = 1 / (1 + self.blocks - recent[0][3]) if recent else 0.0, knob.low
             for worth, gains, size, _, name, top in recent:
                 if name in bids and top > low:
                     bids[name].append((worth * weight, gains[low:top], size * weight, costs[low:top]))
-        claims = [Claim(Demand(bids[name]), each.share.weight, each.share.floor) for name, each in scenarios.items()]
-        self.regulator.shares, self._demand_blocks = Shares(claims), self.blocks
-        self._demand_ms = now_ms if sum(map(len, bids.values())) >= BIDS // 8 else -math.inf
+        return bids

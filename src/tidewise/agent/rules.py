@@ -13,6 +13,7 @@ def apply(module: Module, rules: Rules, suggestion: Suggestion) -> None:
     """Safe from any thread: it only replaces plain values, and the next step takes them up."""
     target_ms, may_shed, shadow = module.declared
     module.target_ms = rules.target_ms or target_ms
+    module.set_keep(rules.keep or module.declared_keep)
     module.shadow = rules.strategy == "shadow" if rules.strategy else shadow
     module.blind, module.uniform = rules.strategy in ("grouped", "uniform"), rules.strategy == "uniform"
     module.regulator.may_shed, module.regulator.ceiling = may_shed and rules.may_shed, suggestion.ceiling

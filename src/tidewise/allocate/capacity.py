@@ -82,6 +82,15 @@ class Capacity:
         busy_core_s = counts @ (each_ms + self._overhead_ms) / 1000
         return Forecast(cores, float(value), float(busy_core_s), max(0.0, float(1 - admitted / counts.sum())))
 
+    def busy_ms(self, share: float) -> float:
+        """A request's CPU time under an agent that has room, and keeps this share of the value."""
+        served = self._admitted >= self._admitted[-1] * (1 - 1e-9)
+        return self._overhead_ms + float(np.interp(share * self._values[-1], self._values[served], self._ms[served]))
+
+    def unqueued(self, share: float) -> int:
+        """The cores at which such an agent has room even at the peak."""
+        return max(1, math.ceil(self._traffic.rates.max() * self.busy_ms(share) / 1000 / USABLE - 1e-9))
+
     def fewest(self, share: float) -> Forecast:
         """The fewest cores that keep this share of the peak's value."""
         wanted = share * self.peak.value * (1 - 1e-12)

@@ -84,6 +84,7 @@ class KnobPolicy(Document, frozen=True):
 class Settings(Document, frozen=True):
     target_ms: Milliseconds | None = None
     strategy: Annotated[Strategy, BeforeValidator(_lower)] | None = None
+    keep: Annotated[Number, Field(gt=0, le=1, description="The share of the value to keep in a calm.")] | None = None
     knobs: dict[Name, KnobPolicy] = Field(default={}, max_length=MAX_KNOBS)
 
     def under(self, other: "Settings") -> "Settings":
@@ -91,9 +92,8 @@ class Settings(Document, frozen=True):
         knobs = dict(self.knobs)
         for name, knob in other.knobs.items():
             knobs[name] = knobs.get(name, knob).model_copy(update=knob.plain())
-        return Settings.model_construct(
-            target_ms=other.target_ms or self.target_ms, strategy=other.strategy or self.strategy, knobs=knobs
-        )
+        stated = {name: getattr(other, name) or getattr(self, name) for name in ("target_ms", "strategy", "keep")}
+        return Settings.model_construct(knobs=knobs, **stated)
 
 
 class Schedule(Settings, frozen=True):
@@ -142,7 +142,7 @@ class ModulePolicy(Scheduled, frozen=True):
 
 
 class ScenarioPolicy(Scenario, Scheduled, frozen=True):
-    """Its target is for the whole chain. Its strategy and knobs are for those of its modules that state none."""
+    """Its target is for the whole chain. Its strategy, keep and knobs are for those of its modules that state none."""
 
     target_ms: Milliseconds
 

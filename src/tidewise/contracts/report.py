@@ -22,6 +22,7 @@ MAX_KEYS = 256  # tiers of a knob, groups of a knob, scenarios of a module
 Amount = Annotated[float, Field(ge=0, le=1e200)]
 Label = Annotated[str, Field(max_length=200)]
 Ms = Annotated[float, Field(gt=0, le=1e12)]
+Keep = Annotated[float, Field(gt=0, le=1)]
 Latencies = dict[Annotated[int, Field(ge=0, lt=BUCKETS)], Amount]
 Points = Annotated[
     tuple[tuple[Amount, Annotated[float, Field(ge=-1e200, le=1e200)]], ...], Field(max_length=2 * MOST_POINTS)
@@ -114,7 +115,8 @@ class Tally:
     earned: Amount = 0.0
     """Their value at the tiers served, where that was on time."""
     price_s: Amount = 0.0
-    """The price times the seconds for which it stood; `backlog_ms_s` likewise."""
+    """The price times the seconds for which it stood; the next two likewise."""
+    floor_s: Amount = 0.0
     backlog_ms_s: Amount = 0.0
     latencies: Latencies = field(default_factory=dict)
     knobs: Annotated[dict[Name, KnobTally], Field(max_length=MAX_KNOBS)] = field(default_factory=dict)
@@ -143,6 +145,7 @@ class Tally:
         self.offered += weight * other.offered
         self.earned += weight * other.earned
         self.price_s += weight * other.price_s
+        self.floor_s += weight * other.floor_s
         self.backlog_ms_s += weight * other.backlog_ms_s
         _add_counts(self.latencies, other.latencies, weight)
         _add_parts(self.knobs, other.knobs, weight)
@@ -186,6 +189,7 @@ class Registration:
     labels: Labels = field(default_factory=dict)
     knobs: Annotated[tuple[KnobFacts, ...], Field(max_length=MAX_KNOBS)] = ()
     scenarios: Annotated[tuple[Label, ...], Field(max_length=2 * MAX_SCENARIOS)] = ()
+    keep: Keep = 1.0
 
 
 @dataclass(slots=True)
@@ -225,6 +229,7 @@ class Rules:
     may_shed: bool = True
     trial: bool = False
     """They are a canary's or the holdout's, and are given up when no controller is there to end that."""
+    keep: Keep | None = None
 
 
 @dataclass(frozen=True, slots=True)

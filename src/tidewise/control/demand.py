@@ -40,7 +40,7 @@ class Demand:
         flat: list[float] = []  # the slope and the extra cost of every step of every bid
         scales: list[float] = []
         counts: list[int] = []
-        least = most = 0.0
+        least = most = value = 0.0
         for worth, gains, size, costs in bids:
             if (hull := hulls.get((gains, costs))) is None:
                 hull = hulls[gains, costs] = [number for step in steps(gains, costs) for number in step]
@@ -49,6 +49,7 @@ class Demand:
             counts.append(len(hull) // 2)
             least += size * costs[0]
             most += size * costs[-1]
+            value += worth * max(gains)
         with np.errstate(over="ignore", invalid="ignore"):
             prices, extras = (np.reshape(flat, (-1, 2)) * np.repeat(np.reshape(scales, (-1, 2)), counts, axis=0)).T
         order = np.argsort(-prices)
@@ -57,6 +58,7 @@ class Demand:
         self.prices: list[float] = prices[order].tolist()
         """Falling; at each, one more step is bought."""
         self._spent: list[float] = [least, *(least + np.cumsum(extras[order])).tolist()]
+        self._value, self._extras = value, extras[order]
 
     def spent(self, price: float) -> float:
         return self._spent[bisect_right(self.prices, -price, key=neg)]
@@ -65,7 +67,16 @@ class Demand:
         """The price at which the bids spend no more than `share` of what their top tiers cost."""
         if share >= 1 or not self.prices:
             return 0.0
-        bought = bisect_right(self._spent, share * self.most) - 1
+        return self._price_buying(bisect_right(self._spent, share * self.most) - 1)
+
+    def price_losing(self, share: float) -> float:
+        """The highest price at which the bids lose no more than `share` of what their best tiers earn."""
+        if not self.prices:
+            return 1e-6 * self._value / self.most if self.most else 0.0
+        lost = np.cumsum((self._extras * self.prices)[::-1])
+        return self._price_buying(len(lost) - int(np.searchsorted(lost, share * self._value, "right")))
+
+    def _price_buying(self, bought: int) -> float:
         if bought <= 0:
             return 2 * self.prices[0] or 1e-200  # clear of the keenest bid seen
         # A price above zero, however small, stops requests from buying what earns them nothing.

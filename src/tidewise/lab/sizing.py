@@ -1,5 +1,6 @@
 """Revenue against cores, beside provisioning for the peak: as data, as sentences and as a report."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ class Sizing:
             "seconds": self._traffic.span_s,
             "peak": self._row(self._peak.cores),
             "fewest": self._row(self._fewest.cores),
+            "with_keep": self._with_keep(),
             "saved_kwh": self._saved_kwh,
             "saved_carbon_kg": carbon_kg(self._saved_kwh, self._grams_per_kwh),
             "curve": [self._row(cores) for cores in self._spread(POINTS)],
@@ -39,7 +41,7 @@ class Sizing:
         )
 
     def advice(self) -> list[str]:
-        fewest, peak = self._row(self._fewest.cores), self._peak
+        fewest, peak, kept = self._row(self._fewest.cores), self._peak, self._with_keep()
         carbon = carbon_kg(self._saved_kwh, self._grams_per_kwh)
         return [
             f"The fewest that keep {100 * self._keep:g}% of that: {_cores(fewest['cores'])}, with "
@@ -47,7 +49,13 @@ class Sizing:
             f"Against provisioning for the peak, that saves {_cores(peak.cores - fewest['cores'])} and an estimated "
             f"{figure_text(self._saved_kwh)} kWh ({self._saved_kwh / self._kwh(peak):.0%}), "
             f"or {figure_text(carbon)} kg of CO2 at {self._grams_per_kwh:g} g a kWh.",
+            f"With keep={self._keep:g}, agents give up that much at all hours. They then use {kept['cpu_saved']:.0%} "
+            f"less CPU, and the peak takes {_cores(kept['cores'])} (replicas of one core) and not {peak.cores:,}.",
         ]
+
+    def _with_keep(self) -> dict[str, Any]:
+        saved = 1 - self._model.busy_ms(self._keep) / (self._model.busy_ms(1.0) or math.inf)
+        return {"cores": self._model.unqueued(self._keep), "cpu_saved": saved}
 
     def table(self) -> Grid:
         rows = [

@@ -12,6 +12,7 @@ from tidewise.agent.module import Module
 # Name: its type, its labels after `module`, and its meaning.
 METRICS = {
     "price": ("gauge", (), "Value that one CPU-millisecond must earn"),
+    "price_floor": ("gauge", (), "What keep asks of one CPU-millisecond, even with capacity to spare"),
     "backlog_seconds": ("gauge", (), "Time that requests now spend queueing"),
     "admitted_ratio": ("gauge", (), "Share of requests that are not turned away"),
     "ceiling_ratio": ("gauge", (), "Share of the top tiers' cost that the controller allows"),
@@ -50,6 +51,7 @@ def read(module: Module) -> Iterator[tuple[Key, float]]:
     module.catch_up()
     name, regulator = module.name, module.regulator
     yield ("price", name), regulator.price
+    yield ("price_floor", name), module.floor_price
     yield ("backlog_seconds", name), regulator.backlog_ms / 1000
     yield ("admitted_ratio", name), regulator.admitted
     yield ("ceiling_ratio", name), regulator.ceiling

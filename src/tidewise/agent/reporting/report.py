@@ -27,7 +27,8 @@ class ReportBuilder:
             KnobFacts(each.name, tuple(each.labels), each.default, each.meter.remote) for each in module.knobs
         )
         target_ms, _, shadow = module.declared
-        return Registration(target_ms, shadow, self._labels, knobs, tuple(name for name in module.scenarios if name))
+        scenarios = tuple(name for name in module.scenarios if name)
+        return Registration(target_ms, shadow, self._labels, knobs, scenarios, module.declared_keep)
 
     def read(self, with_knob_frontiers: bool) -> Tally:
         module, last = self._module, self._last
@@ -36,6 +37,7 @@ class ReportBuilder:
         tally.add(last, -1.0)
         module.catch_up()
         tally.price_s = module.regulator.price * tally.seconds
+        tally.floor_s = module.floor_price * tally.seconds
         tally.backlog_ms_s = module.regulator.backlog_ms * tally.seconds
         held_ms = sum(
             tally.knobs[each.name].spent_ms for each in module.knobs if each.meter.holds and each.name in tally.knobs

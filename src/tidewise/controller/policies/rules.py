@@ -41,7 +41,7 @@ def _resolve(
     shares = {}
     for name, scenario in scenarios.items():
         stated = scenario.at(now_s)
-        settings = settings.under(Settings(strategy=stated.strategy, knobs=stated.knobs))
+        settings = settings.under(Settings(strategy=stated.strategy, keep=stated.keep, knobs=stated.knobs))
         shares[name] = Claim(stated.target_ms, **scenario.model_dump(include={"weight", "floor"}, exclude_unset=True))
     settings = settings.under(policy.at(now_s))
     for name in units:
@@ -65,7 +65,7 @@ def _resolve(
             budgets[knob.name] = asked.budget_ms, asked.percentile
     strategy = "pinned" if pinned or arm == "holdout" else settings.strategy
     may_shed, trial = pinned or arm != "holdout", not pinned and arm != "main"
-    rules = Rules("", settings.target_ms, strategy, bounds, budgets, shares, may_shed, trial)
+    rules = Rules("", settings.target_ms, strategy, bounds, budgets, shares, may_shed, trial, settings.keep)
     return replace(rules, stamp=f"{arm} {version} {crc32(repr(rules).encode()):08x}")
 
 

@@ -141,6 +141,7 @@ def figures(tally: Tally, seconds: float) -> dict[str, Any]:
     """What a tally that spans `seconds` comes to. Outcomes, value and depth are shares."""
     requests = tally.requests
     knobs = sorted(tally.knobs.items(), key=lambda each: -each[1].blocks)
+    full_ms = sum(knob.full_ms for _, knob in knobs)
     return {
         "replicas": short(tally.seconds, seconds),
         "rate": short(requests, seconds),
@@ -152,6 +153,8 @@ def figures(tally: Tally, seconds: float) -> dict[str, Any]:
         "p99_ms": short(quantile_ms(tally.latencies, 0.99)),
         "cores": short(tally.cpu_ms, 1000 * seconds),
         "price": short(tally.price_s, tally.seconds),
+        "floor": short(tally.floor_s, tally.seconds),
+        "saved": short(max(full_ms - sum(knob.spent_ms for _, knob in knobs), 0.0), full_ms),
         "value": value_share(tally.earned, tally.offered, tally.failed, requests),
         "knobs": {name: _knob_figures(knob) for name, knob in islice(knobs, MOST_KNOBS)},
     }

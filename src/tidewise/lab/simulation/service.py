@@ -76,7 +76,7 @@ class Service:
             each: scenario.stages.get(name, ()) for each, scenario in shares.items()
         }
         target_ms = max((scenario.target_ms for scenario in shares.values()), default=1.0)
-        self.module = Module(name, target_ms, self._spec.shed, scenarios=shares, trusting=True)
+        self.module = Module(name, target_ms, self._spec.shed, scenarios=shares, trusting=True, keep=self._spec.keep)
         self.replica = Replica(network.events, self.module)
         self.faults: list[Fault] = []
         self._knobs: dict[str, Knob[float]] = {}

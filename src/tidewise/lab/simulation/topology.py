@@ -53,6 +53,7 @@ class ModuleSpec(Strict, frozen=True):
     handling_ms: Amount = 0.2
     """CPU time for each request, outside its knobs."""
     shed: bool = True
+    keep: Annotated[float, Field(gt=0, le=1)] = 1.0
     knobs: dict[Name, KnobSpec] = Field({}, max_length=256)
 
 

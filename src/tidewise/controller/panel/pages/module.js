@@ -27,8 +27,9 @@ export function module(element, [name], signal) {
       tiles(
         ["On time", finePercent(now.on_time), `${number(now.rate)} requests a second`],
         ["p99", ms(now.p99_ms), `target ${ms(now.target_ms)}, mean ${ms(now.mean_ms)}`],
-        ["Value kept", finePercent(now.value), "of what the best tiers earn"],
-        ["Price", number(now.price), `a CPU-ms; strategy ${now.strategy ?? "unknown"}`],
+        ["Value kept", finePercent(now.value), now.keep < 1 ? `of the best tiers'; keep is ${finePercent(now.keep)}` : "of what the best tiers earn"],
+        ["CPU saved", percent(now.saved), "in the knobs, against the top tiers"],
+        ["Price", number(now.floor > now.price ? now.floor : now.price), `a CPU-ms${now.floor > now.price ? ", the floor" : ""}; strategy ${now.strategy ?? "unknown"}`],
         ["Cores in use", number(now.cores), `by ${plural(now.replicas, "replica")}`],
       ),
     );
@@ -75,8 +76,8 @@ function charts(points) {
     { title: "Traffic", note: "requests a second", format: number, lines: [lineOf("all", "rate"), missed("late", "line1"), missed("shed", "line4"), missed("failed", "bad")] },
     { title: "Latency", note: "of admitted requests", format: ms, lines: [lineOf("p99", "p99_ms"), lineOf("mean", "mean_ms", { color: "line2" }), lineOf("target", "target_ms", { color: "soft", dashed: true })] },
     { title: "Mean tier", note: "0% is the lowest tier, 100% the top", format: percent, top: 1, lines: knobs.map((label) => ({ label, read: (point) => point.knobs[label]?.depth })) },
-    { title: "Price", note: "value per CPU-millisecond; no line while it is 0", format: number, log: true, lines: [lineOf("price", "price")] },
-    { title: "Value kept", note: "on time, of what the best tiers earn", format: percent, top: 1, lines: [lineOf("value", "value"), lineOf("ceiling on spending", "ceiling", { color: "soft", dashed: true })] },
+    { title: "Price", note: "value per CPU-millisecond; no line while it is 0", format: number, log: true, lines: [lineOf("price", "price"), ...(points.some((point) => point.floor) ? [lineOf("floor", "floor", { color: "soft", dashed: true })] : [])] },
+    { title: "Value kept", note: "on time, of what the best tiers earn", format: percent, top: 1, lines: [lineOf("value", "value"), lineOf("CPU saved", "saved", { color: "line2" }), lineOf("ceiling on spending", "ceiling", { color: "soft", dashed: true })] },
     { title: "CPU", note: "cores", format: number, lines: [lineOf("in use", "cores"), lineOf("replicas", "replicas", { color: "soft", dashed: true })] },
     ...byGroup,
   ];

@@ -9,6 +9,7 @@ export const KINDS = {
     example: `target_ms = 100
 # priced, grouped, uniform, pinned or shadow
 strategy = "priced"
+keep = 0.97  # of the value, for the least compute
 max_cpu = 0.8  # cores per replica
 holdout = { share = 0.05 }
 
