@@ -78,7 +78,7 @@ def shop(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bundle(shop):
     from tidewise.demo.journey import earlier_weeks
-    from tidewise.train.ranking import train_bundle
+    from tidewise.train.recommender.ranking import train_bundle
 
     train_bundle(*earlier_weeks(shop), shop / "bundle", lambda *_: None)
     return shop / "bundle"

@@ -10,7 +10,7 @@ from tidewise import solve
 from tidewise.contracts.bundle import Tiers
 from tidewise.demo import journey
 from tidewise.serve.pipeline import Pipeline
-from tidewise.train.expected import expected_revenue
+from tidewise.train.recommender.expected import expected_revenue
 
 DEPTHS = np.array([25, 50, 100, 200, 400, 800, 1600])
 COMPARED = (100, 200, 400)

@@ -8,10 +8,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from tidewise.data.supply import read_supply
 from tidewise.lab.fleet.comparison import POLICIES
 from tidewise.lab.fleet.machines import Scene
 from tidewise.lab.fleet.world import World
-from tidewise.tables.supply import read_supply
 
 CORES_A_JOB = 50
 ZONE = "us-east-1f"  # up for 59% of the time, where a deadline needs 67%

@@ -11,8 +11,8 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from tidewise.demo import journey
-from tidewise.train.dssm import Dssm
-from tidewise.train.ranking import CATCH_UP_EPOCHS, EPOCHS
+from tidewise.train.recommender.dssm import Dssm
+from tidewise.train.recommender.ranking import CATCH_UP_EPOCHS, EPOCHS
 
 AT = 50
 

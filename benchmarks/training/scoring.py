@@ -11,10 +11,10 @@ import torch
 from benchmarks.training import logs
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, checkpoints, table_files
+from tidewise.data.log import Log
+from tidewise.data.parsing import Parser
 from tidewise.features import index
 from tidewise.features.scorer import Scorer
-from tidewise.tables.log import Log
-from tidewise.tables.parsing import Parser
 from tidewise.train.dense import Classifier
 from tidewise.train.fitting import fit
 from tidewise.train.job import Job

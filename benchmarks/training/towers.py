@@ -15,8 +15,8 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 from benchmarks.training import logs
 from tidewise.contracts.checkpoint import Position
+from tidewise.data.log import Log
 from tidewise.features.pooling import Tokens
-from tidewise.tables.log import Log
 from tidewise.train.group import Group
 from tidewise.train.job import Job, afresh
 from tidewise.train.loader import BatchLoader

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tidewise.features.history import COARSE_FEATURES, USER_FEATURES, History, Purchases
+from tidewise.recommend.history import COARSE_FEATURES, USER_FEATURES, History, Purchases
 
 
 def test_each_user_sees_only_their_own_past_at_each_level():

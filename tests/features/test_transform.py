@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from tidewise.contracts.spec import Spec
+from tidewise.data.blocks import RequestBlock
+from tidewise.data.parsing import Parser
 from tidewise.features import transform
 from tidewise.features.index import shard_of
-from tidewise.tables.blocks import RequestBlock
-from tidewise.tables.parsing import Parser
 
 
 def keys(*cells, **feature):

@@ -7,10 +7,10 @@ import pytest
 from tidewise._errors import InputError
 from tidewise.control.fleet.capacity import DAY_S
 from tidewise.control.fleet.planner import Planner
+from tidewise.data.supply import Lives, Supply, read_supply
 from tidewise.lab.fleet import made_up
 from tidewise.lab.fleet.machines import Scene
 from tidewise.lab.fleet.world import World
-from tidewise.tables.supply import Lives, Supply, read_supply
 
 SMALL = Scene(5000, 60, 3)
 FILES = {

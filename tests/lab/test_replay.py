@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from tidewise._errors import InputError
+from tidewise.data.trace import Trace
 from tidewise.lab.replay import replay
 from tidewise.lab.run import Run
 from tidewise.lab.run_report import outcome_grid
 from tidewise.lab.schedule import from_steps, from_trace
 from tidewise.lab.servers import free_port
-from tidewise.tables.trace import Trace
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ from tests.train.logs import clicks, predicted, write
 from tests.train.test_processes import isolated
 from tidewise.contracts.checkpoint import Checkpoint, checkpoints
 from tidewise.contracts.spec import Feature, Spec
+from tidewise.data.blocks import RequestBlock
+from tidewise.data.parsing import Parser
 from tidewise.features.transform import Transform
 from tidewise.lab.servers import free_port
-from tidewise.tables.blocks import RequestBlock
-from tidewise.tables.parsing import Parser
 
 
 def test_a_history_keeps_its_newest_members_in_order_under_the_items_keys():

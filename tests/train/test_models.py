@@ -12,8 +12,8 @@ from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, Checkpoint, checkpoints
 from tidewise.contracts.model import INPUT, SCORE, Bundle
 from tidewise.contracts.spec import Feature, Spec
+from tidewise.data.log import Log
 from tidewise.features.scorer import session
-from tidewise.tables.log import Log
 from tidewise.train import quality
 from tidewise.train.dense import Classifier
 from tidewise.train.fitting import fit

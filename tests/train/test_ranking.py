@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from tidewise.contracts.curves import CurvesFile
-from tidewise.features.funnel import OnnxRanker
+from tidewise.recommend.funnel import OnnxRanker
 from tidewise.serve.pipeline import Pipeline
-from tidewise.train.rankers import Examples, Ranker, Shape
+from tidewise.train.recommender.rankers import Examples, Ranker, Shape
 
 
 def habits(household):

@@ -25,9 +25,9 @@ def capacity(
 ) -> None:
     """Forecast revenue against cores: what the next one earns, and how few would do."""
     from tidewise.allocate.capacity import Capacity
+    from tidewise.data.demand import read_demand, traffic_of
+    from tidewise.data.trace import read_trace
     from tidewise.lab.sizing import Sizing
-    from tidewise.tables.demand import read_demand, traffic_of
-    from tidewise.tables.trace import read_trace
 
     keep_inputs(report, log, trace)
     for flag, number in (("--scale", scale), ("--overhead-ms", overhead_ms), ("--carbon", carbon)):

@@ -25,9 +25,9 @@ def curves(
     """Fit value and cost per tier for each group of requests, or learn them from requests' features."""
     from tidewise.allocate.curves import fit_curves
     from tidewise.curves.learning import learn
+    from tidewise.data.decisions import read_decisions
     from tidewise.lab.fitting import check_out, plan_log_beside, write_curves
     from tidewise.lab.report import Grid, figure_text
-    from tidewise.tables.decisions import read_decisions
 
     for output in (out, plan_log_beside(out)):
         keep_inputs(output, decisions, outcomes)

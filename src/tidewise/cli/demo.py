@@ -54,7 +54,7 @@ def demo(
         else:
             status("Reading the purchases", 0)
             with needing("demo"):
-                from tidewise.train.ranking import train_bundle
+                from tidewise.train.recommender.ranking import train_bundle
             train_bundle(*journey.earlier_weeks(data), bundle, status)
 
         status("Measuring this machine", 0)

@@ -216,9 +216,9 @@ def simulate(
     """Run the scheduler's policy, and two published ones, over traces of spare capacity."""
     from dataclasses import asdict
 
+    from tidewise.data.supply import Supply, read_supply
     from tidewise.lab.fleet import comparison, made_up
     from tidewise.lab.fleet.machines import Scene
-    from tidewise.tables.supply import Supply, read_supply
 
     if math.isnan(spot):
         raise InputError("--spot is nan; expected a number from 0 to 20")

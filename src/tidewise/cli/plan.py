@@ -14,8 +14,8 @@ def plan(
     report: Annotated[Path | None, Option(help="Draw the value-cost frontier in this HTML file.")] = None,
 ) -> None:
     """Find the most value that a budget can buy, and the gain over one fixed tier."""
+    from tidewise.data.plan_log import read_plan_log
     from tidewise.lab.planning import Planning, parse_budget
-    from tidewise.tables.plan_log import read_plan_log
 
     keep_inputs(report, log)
     amount, percent = parse_budget(budget)

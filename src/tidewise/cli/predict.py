@@ -20,10 +20,10 @@ def predict(
     with needing("serve"):
         from tidewise.contracts.bundle import MANIFEST
         from tidewise.contracts.model import Bundle
+        from tidewise.data.log import Log
         from tidewise.features.scorer import Scorer
         from tidewise.serve.partner import Partner
         from tidewise.serve.predicting import check_output, predict_log
-        from tidewise.tables.log import Log
 
     bundle = Bundle.load(model)
     keep_inputs(out, partner, *Log(data, ()).files(), model / MANIFEST, *(model / file.name for file in bundle.files()))

@@ -25,11 +25,11 @@ def profile(
 ) -> None:
     """Find which settings of a service are worth their cost, by their agreement with the dearest one."""
     from tidewise.contracts.urls import http_url
+    from tidewise.data.trace import read_parameters
     from tidewise.lab import profiling
     from tidewise.lab.endpoint import Endpoint
     from tidewise.lab.fitting import check_out
     from tidewise.lab.profile_report import grid_of
-    from tidewise.tables.trace import read_parameters
 
     keep_inputs(out, requests)
     check_out(out)

@@ -50,7 +50,7 @@ def learn(evidence: Evidence, features: Sequence[Mapping[Any, Any]]) -> Learned:
     kept = kept[:MOST_REQUESTS]
 
     def table(numbers: Floats) -> Floats:
-        return np.bincount(cells, evidence.weights * numbers, math.prod(shape)).reshape(shape)[kept]
+        return np.bincount(cells, evidence.weights * numbers, math.prod(shape)).reshape(shape)[kept].astype(float)
 
     weights = table(np.ones(len(cells)))
     values, costs = (table(each) / np.maximum(weights, 1e-300) for each in (evidence.values, evidence.costs))
@@ -87,7 +87,7 @@ def _level_times_shape(design: Design, seen: Floats, weights: Floats, paired: bo
     exposures /= exposures.mean()
 
     def levels(logs: Floats) -> Floats:
-        return np.exp(logs.clip(-MOST_LOG_LEVEL, MOST_LOG_LEVEL))
+        return np.asarray(np.exp(logs.clip(-MOST_LOG_LEVEL, MOST_LOG_LEVEL)))
 
     def fit_level(used: Floats, penalty: float, found: Floats | None) -> Floats:
         found, before = np.zeros((design.width, 1)) if found is None else found, None

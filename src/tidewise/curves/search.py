@@ -116,7 +116,7 @@ def _neighbours(setting: Setting, orders: list[list[int]]) -> list[Setting]:
 
 def _thinned(means: dict[Setting, tuple[float, float]]) -> list[Setting]:
     """Those that no cheaper one matches, and at most FINALISTS of them: the least missed are dropped."""
-    front, best = [], -math.inf
+    front, best = list[Setting](), -math.inf
     for setting in sorted(means, key=means.__getitem__):
         if means[setting][1] > best:
             front, best = [*front, setting], means[setting][1]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import duckdb
 
-from tidewise.features.history import Catalogue, Purchases
-from tidewise.tables.table import database
+from tidewise.data.table import database
+from tidewise.recommend.history import Catalogue, Purchases
 
 LAST_TRAINING_WEEK = 43
 PRODUCTS = 20_000

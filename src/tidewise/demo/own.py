@@ -9,11 +9,11 @@ from pyarrow import parquet
 
 from tidewise._errors import InputError
 from tidewise.contracts.durable import digest, replacing
+from tidewise.data.cells import numbers, seconds
+from tidewise.data.table import Table, open_table
 from tidewise.demo.journey import LAST_TRAINING_WEEK
-from tidewise.tables.cells import numbers, seconds
-from tidewise.tables.table import Table, open_table
 from tidewise.train.inference import ITEMS, USERS
-from tidewise.train.ranking import LABEL_WEEKS, SHOWN
+from tidewise.train.recommender.ranking import LABEL_WEEKS, SHOWN
 
 WEEKS = 53
 REQUIRED = {

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from tidewise.demo import journey
-from tidewise.train.ranking import refresh_bundle
+from tidewise.train.recommender.ranking import refresh_bundle
 
 
 def main(data: Path, last_week: int, trained: Path, served: Path) -> None:

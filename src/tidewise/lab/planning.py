@@ -10,8 +10,8 @@ from tidewise._errors import InputError
 from tidewise.allocate.frontier import frontier, gain_over_fixed
 from tidewise.allocate.price import ROUNDING
 from tidewise.allocate.solver import solve
+from tidewise.data.plan_log import PlanLog
 from tidewise.lab.report import Grid, Section, chart, write_report
-from tidewise.tables.plan_log import PlanLog
 
 
 def parse_budget(text: str) -> tuple[float, bool]:

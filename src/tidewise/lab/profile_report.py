@@ -9,7 +9,7 @@ import numpy as np
 
 from tidewise.allocate.problem import Floats
 from tidewise.contracts.output import Output
-from tidewise.lab.report import Grid, Section, chart, figure_text, write_report
+from tidewise.lab.report import Grid, Points, Section, chart, figure_text, write_report
 
 
 class Measured(NamedTuple):
@@ -55,7 +55,7 @@ def grid_of(measured: Sequence[Measured]) -> Grid:
 
 def write_profile_report(curves: Path, measured: Sequence[Measured], notes: Sequence[str]) -> Path:
     tiers, others = ([each for each in measured if each.kept == kept and each.failed < 1] for kept in (True, False))
-    lines = {
+    lines: dict[str, Points] = {
         "Tiers": [(each.ms, each.score) for each in tiers],
         "95% interval": [
             point

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tidewise.contracts.model import Bundle
+from tidewise.data.blocks import RequestBlock
+from tidewise.data.parsing import Parser
 from tidewise.features.pooling import Tokens
 from tidewise.features.scorer import Scorer
 from tidewise.serve.swapping import Swapping
-from tidewise.tables.blocks import RequestBlock
-from tidewise.tables.parsing import Parser
 
 
 class Model(NamedTuple):

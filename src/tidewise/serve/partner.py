@@ -8,12 +8,12 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.spec import Cells, Rows
+from tidewise.data.blocks import Block
+from tidewise.data.log import Log
+from tidewise.data.parsing import Chunk
+from tidewise.data.writing import APOSTROPHE, FORMULA_STARTS
 from tidewise.features import index
 from tidewise.features.ids import id_keys
-from tidewise.tables.blocks import Block
-from tidewise.tables.log import Log
-from tidewise.tables.parsing import Chunk
-from tidewise.tables.writing import APOSTROPHE, FORMULA_STARTS
 
 ID = "id"
 

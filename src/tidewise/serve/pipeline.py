@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 from tidewise._errors import InputError
 from tidewise.contracts.bundle import ARRAYS, COARSE, Manifest, Tiers, model_file
 from tidewise.contracts.duplicates import ItemGroups
-from tidewise.features.funnel import Candidates, Funnel, OnnxRanker, best_first
-from tidewise.features.history import History, Matrix
+from tidewise.recommend.funnel import Candidates, Funnel, OnnxRanker, best_first
+from tidewise.recommend.history import History, Matrix
 
 
 class Pipeline:

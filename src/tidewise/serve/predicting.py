@@ -14,14 +14,14 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, RESULTS, SCORE
 from tidewise.contracts.spec import Rows, Spec
+from tidewise.data.blocks import Source, TextBlock, read_json
+from tidewise.data.edges import NODES
+from tidewise.data.log import Log
+from tidewise.data.parsing import Chunk, Parser
+from tidewise.data.writing import class_columns, inert, vector_columns
 from tidewise.features.scorer import Scorer
 from tidewise.serve.misnamed import FieldCounts, harmless_fields
 from tidewise.serve.partner import ID, Partner
-from tidewise.tables.blocks import Source, TextBlock, read_json
-from tidewise.tables.edges import NODES
-from tidewise.tables.log import Log
-from tidewise.tables.parsing import Chunk, Parser
-from tidewise.tables.writing import class_columns, inert, vector_columns
 
 SCORED_CELLS = 2**17  # at a time
 

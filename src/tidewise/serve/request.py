@@ -9,11 +9,11 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Rows
+from tidewise.data.blocks import RequestBlock, read_json
 from tidewise.features.pooling import Tokens
 from tidewise.features.transform import Inherited
 from tidewise.serve.current import Model
 from tidewise.serve.misnamed import FieldCounts, folded, harmless_fields
-from tidewise.tables.blocks import RequestBlock, read_json
 
 MAX_ROWS = 10_000
 MAX_VALUES = 2_000_000  # parsing JSON holds up every thread, for a time that depends on these more than on the bytes

@@ -14,9 +14,9 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import Bundle
+from tidewise.data.log import STDIN, Log
+from tidewise.data.pipe import Pipe
 from tidewise.features.scorer import Scorer
-from tidewise.tables.log import STDIN, Log
-from tidewise.tables.pipe import Pipe
 from tidewise.train.client import Contact, ShardClient
 from tidewise.train.export import bundle_of, with_int8
 from tidewise.train.following import POLL_S, follow

@@ -19,13 +19,13 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.position import Position
 from tidewise.contracts.spec import Spec
+from tidewise.data.blocks import Block
+from tidewise.data.log import Log
+from tidewise.data.mixing import Mixture
+from tidewise.data.parsing import Parser
 from tidewise.features import index
 from tidewise.features.pooling import Tokens
 from tidewise.features.transform import Transform
-from tidewise.tables.blocks import Block
-from tidewise.tables.log import Log
-from tidewise.tables.mixing import Mixture
-from tidewise.tables.parsing import Parser
 from tidewise.train.group import Group
 from tidewise.train.models import Batch
 from tidewise.train.shuffling import ShuffledLog

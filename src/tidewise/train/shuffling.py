@@ -22,12 +22,12 @@ from pydantic import BaseModel
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.durable import commit
 from tidewise.contracts.position import Position
+from tidewise.data import cutting
+from tidewise.data import log as logs
+from tidewise.data.blocks import Block, Source
+from tidewise.data.mixing import Mixture, Records
+from tidewise.data.parsing import Parser
 from tidewise.features import index
-from tidewise.tables import cutting
-from tidewise.tables import log as logs
-from tidewise.tables.blocks import Block, Source
-from tidewise.tables.mixing import Mixture, Records
-from tidewise.tables.parsing import Parser
 
 FOLDER, CONTENTS = ".shuffled", "contents.json"
 VERSION = 1  # part of a copy's name, so that another release never opens it

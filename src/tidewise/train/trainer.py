@@ -15,8 +15,8 @@ from tidewise.contracts import checkpoint as stored
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.checkpoint import Checkpoint, Course
 from tidewise.contracts.position import Position
+from tidewise.data.log import Log
 from tidewise.features.pooling import pool, unpool
-from tidewise.tables.log import Log
 from tidewise.train.group import Group
 from tidewise.train.job import Job, Start
 from tidewise.train.loader import Ahead, BatchLoader, Step

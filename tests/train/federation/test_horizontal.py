@@ -8,10 +8,10 @@ import pytest
 from tests.train.logs import auc_of, clicks, predicted, write
 from tidewise._errors import InputError
 from tidewise.contracts.model import Bundle
+from tidewise.data.blocks import RequestBlock
+from tidewise.data.parsing import Parser
 from tidewise.features.scorer import Scorer
 from tidewise.lab.servers import free_port
-from tidewise.tables.blocks import RequestBlock
-from tidewise.tables.parsing import Parser
 from tidewise.train.federation import common, party, secure
 from tidewise.train.federation.meeting import Meeting
 from tidewise.train.job import Job

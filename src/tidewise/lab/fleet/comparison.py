@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from tidewise.control.fleet.planner import Planner
+from tidewise.data.supply import Supply
 from tidewise.lab.fleet.machines import Scene
 from tidewise.lab.fleet.peers import Greedy, UniformProgress
 from tidewise.lab.fleet.world import KINDS, Outcome, World
 from tidewise.lab.report import Grid
-from tidewise.tables.supply import Supply
 
 POLICIES = {"Tidewise": Planner, "Greedy": Greedy, "Uniform Progress": UniformProgress}
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
+from tidewise.data.log import Log
 from tidewise.features import index
-from tidewise.tables.log import Log
 from tidewise.train.client import Contact
 from tidewise.train.cluster import node_address
 from tidewise.train.elastic.crew import Crew, Journal, Member, Orders

@@ -14,10 +14,10 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.spec import Feature, Label, Rows, Spec
+from tidewise.data.blocks import Block
+from tidewise.data.parsing import Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
-from tidewise.tables.blocks import Block
-from tidewise.tables.parsing import Parser
 from tidewise.train.federation.common import check, settings_for, telling
 from tidewise.train.federation.link import Link
 from tidewise.train.federation.matching import check_count, match_as_advertiser

@@ -13,11 +13,11 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.model import PUBLISHER, Bundle
 from tidewise.contracts.spec import Spec
+from tidewise.data.blocks import Block
+from tidewise.data.log import BLOCK_ROWS
+from tidewise.data.parsing import Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
-from tidewise.tables.blocks import Block
-from tidewise.tables.log import BLOCK_ROWS
-from tidewise.tables.parsing import Parser
 from tidewise.train.dense import Dense
 from tidewise.train.federation.common import settings_for, telling
 from tidewise.train.federation.link import Link, Note

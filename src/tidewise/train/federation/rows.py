@@ -8,12 +8,12 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Feature, Label
+from tidewise.data.blocks import Block
+from tidewise.data.log import Log
 from tidewise.features import index
 from tidewise.features.hashing import EMPTY
 from tidewise.features.ids import id_keys
 from tidewise.features.pooling import Tokens
-from tidewise.tables.blocks import Block
-from tidewise.tables.log import Log
 from tidewise.train.federation.common import MOST_PASSES, PATIENCE, UNJUDGED_PASSES
 from tidewise.train.group import Group
 from tidewise.train.inference import column_named, infer_spec

@@ -10,9 +10,9 @@ from pyarrow import csv
 from tidewise._errors import InputError
 from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import PUBLISHER, Bundle
+from tidewise.data.parsing import Chunk, Parser
+from tidewise.data.writing import inert
 from tidewise.features.scorer import Scorer
-from tidewise.tables.parsing import Chunk, Parser
-from tidewise.tables.writing import inert
 from tidewise.train.federation.advertiser import received_vectors
 from tidewise.train.federation.matching import check_count, match_as_advertiser, match_as_publisher
 from tidewise.train.federation.meeting import Meeting

@@ -11,9 +11,9 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint
 from tidewise.contracts.spec import Spec
+from tidewise.data.parsing import Parser
 from tidewise.features.pooling import Tokens
 from tidewise.features.transform import Transform
-from tidewise.tables.parsing import Parser
 from tidewise.train.fitting import Outcome, _absolute
 from tidewise.train.group import Group
 from tidewise.train.inference import infer_spec

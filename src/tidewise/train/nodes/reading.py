@@ -13,13 +13,13 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import RESULTS
 from tidewise.contracts.spec import Feature, Rows, Spec
+from tidewise.data import scanning
+from tidewise.data.blocks import Block, RequestBlock, as_arrow
+from tidewise.data.edges import ENDS, NODES, WEIGHT, edge_blocks
+from tidewise.data.log import Log
+from tidewise.data.parsing import NO_SPARSE, Chunk, Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
-from tidewise.tables import scanning
-from tidewise.tables.blocks import Block, RequestBlock, as_arrow
-from tidewise.tables.edges import ENDS, NODES, WEIGHT, edge_blocks
-from tidewise.tables.log import Log
-from tidewise.tables.parsing import NO_SPARSE, Chunk, Parser
 from tidewise.train.inference import ITEMS, LABELS, USERS, column_named
 from tidewise.train.job import Job
 

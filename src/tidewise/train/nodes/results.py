@@ -11,7 +11,7 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.model import CHANCES, INPUT, RESULTS, SCORE, Bundle
 from tidewise.contracts.output import Output
-from tidewise.tables.writing import class_columns, inert, vector_columns
+from tidewise.data.writing import class_columns, inert, vector_columns
 from tidewise.train import graphs
 from tidewise.train.nodes.reading import Graph
 from tidewise.train.passes import bundle_with

@@ -7,9 +7,9 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
+from tidewise.data.parsing import class_of
+from tidewise.data.spelling import ABSENT
 from tidewise.features import index
-from tidewise.tables.parsing import class_of
-from tidewise.tables.spelling import ABSENT
 from tidewise.train.inference import LABELS, OneClassError, column_named
 from tidewise.train.job import Job
 from tidewise.train.nodes.adjacency import Adjacency

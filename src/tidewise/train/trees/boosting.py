@@ -8,8 +8,8 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.checkpoint import FOLDER, Position
+from tidewise.data.log import Log
 from tidewise.features.scorer import Scorer
-from tidewise.tables.log import Log
 from tidewise.train.cluster import node_address
 from tidewise.train.fitting import Outcome, _absolute
 from tidewise.train.group import Group

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tidewise.contracts.bundle import COARSE, Manifest, Tiers
-from tidewise.features.funnel import Funnel, Scorer, best_first
-from tidewise.features.history import Array
+from tidewise.recommend.funnel import Funnel, Scorer, best_first
+from tidewise.recommend.history import Array
 
 SHORTLIST = 3  # slates; the best ranker is dear, and picks next to nothing that the cheapest puts lower than this
 

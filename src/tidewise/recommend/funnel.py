@@ -8,7 +8,7 @@ import faiss
 import numpy as np
 import onnxruntime
 
-from tidewise.features.history import Array, History, Matrix
+from tidewise.recommend.history import Array, History, Matrix
 
 QUANTISED_FROM = 5000  # items
 

@@ -11,10 +11,10 @@ from pyarrow import parquet
 
 from tidewise.contracts.previous import PREVIOUS
 from tidewise.contracts.spec import Feature, Spec
-from tidewise.features.history import Array, Catalogue, Matrix, Purchases
+from tidewise.data.log import Log
+from tidewise.data.parsing import Parser
 from tidewise.features.scorer import Scorer
-from tidewise.tables.log import Log
-from tidewise.tables.parsing import Parser
+from tidewise.recommend.history import Array, Catalogue, Matrix, Purchases
 from tidewise.train.fitting import fit
 from tidewise.train.group import Group
 from tidewise.train.job import Job

@@ -11,11 +11,11 @@ from safetensors.numpy import save
 from tidewise._errors import InputError
 from tidewise.contracts.bundle import ARRAYS, COARSE, TOWERS, Manifest, Tiers, curves_file, model_file, writing_bundle
 from tidewise.contracts.curves import Curve, CurvesFile, Feature
-from tidewise.features.funnel import Funnel, OnnxRanker, Scorer
-from tidewise.features.history import Array, Catalogue, History, Purchases
-from tidewise.train.dssm import Dssm
-from tidewise.train.expected import expected_revenue
-from tidewise.train.rankers import SHAPES, Ranker, examples
+from tidewise.recommend.funnel import Funnel, OnnxRanker, Scorer
+from tidewise.recommend.history import Array, Catalogue, History, Purchases
+from tidewise.train.recommender.dssm import Dssm
+from tidewise.train.recommender.expected import expected_revenue
+from tidewise.train.recommender.rankers import SHAPES, Ranker, examples
 
 DEPTHS = (100, 200, 400, 800, 1600)
 FINE = (25, 50, 100, 200, 400, 800)

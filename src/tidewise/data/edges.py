@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tidewise._errors import InputError
 from tidewise.contracts.position import Mark
-from tidewise.tables.blocks import Block, Source
-from tidewise.tables.cutting import Cutter
-from tidewise.tables.layout import Layout, first_lines
-from tidewise.tables.log import BLOCK_ROWS, Log
+from tidewise.data.blocks import Block, Source
+from tidewise.data.cutting import Cutter
+from tidewise.data.layout import Layout, first_lines
+from tidewise.data.log import BLOCK_ROWS, Log
 
 ENDS = (
     ("src", "dst"),

@@ -8,8 +8,8 @@ from onnxmltools import convert_lightgbm
 from onnxmltools.convert.common.data_types import FloatTensorType
 
 from tidewise.contracts.bundle import COARSE
-from tidewise.features.funnel import Funnel
-from tidewise.features.history import COARSE_FEATURES, FINE_FEATURES, Array, Matrix, Purchases
+from tidewise.recommend.funnel import Funnel
+from tidewise.recommend.history import COARSE_FEATURES, FINE_FEATURES, Array, Matrix, Purchases
 
 # Few candidates are bought. Those that were, and the nearest, are all kept; of the rest, this share.
 NEAREST, KEPT = 50, 0.1

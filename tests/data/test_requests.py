@@ -7,8 +7,8 @@ import pytest
 
 from tidewise._errors import InputError
 from tidewise.contracts.spec import Feature, Spec
-from tidewise.tables.blocks import RequestBlock
-from tidewise.tables.parsing import Parser
+from tidewise.data.blocks import RequestBlock
+from tidewise.data.parsing import Parser
 
 DAY_S = 86_400
 READINGS = {

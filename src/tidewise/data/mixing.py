@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.position import Mark
-from tidewise.tables import scanning
-from tidewise.tables.blocks import Block, Source, TextBlock, column_text
-from tidewise.tables.layout import Layout
+from tidewise.data import scanning
+from tidewise.data.blocks import Block, Source, TextBlock, column_text
+from tidewise.data.layout import Layout
 
 
 class Records(NamedTuple):

@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.tables import scanning
-from tidewise.tables.blocks import Block, Source, as_arrow
-from tidewise.tables.parsing import Chunk
-from tidewise.tables.spelling import ABSENT
+from tidewise.data import scanning
+from tidewise.data.blocks import Block, Source, as_arrow
+from tidewise.data.parsing import Chunk
+from tidewise.data.spelling import ABSENT
 
 SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 2_000_000
 READ_CELLS = 2**20  # at a time

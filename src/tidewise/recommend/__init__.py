@@ -1,0 +1,1 @@
+"""The recommender's funnel and its history features, which training and serving share."""

@@ -1,0 +1,1 @@
+"""Training the recommender: retrieval, rankers, and the curves over their settings."""
