@@ -1,30 +1,59 @@
-"""The demo's surge, for longer."""
+"""The demo's pipeline, live and untuned, beside the fixed settings and switches that are best for each peak."""
 
 import argparse
 from functools import partial
 from pathlib import Path
 
-from tidewise.demo import comparison, journey, surge
-from tidewise.demo.rivals import ride_rivals
-from tidewise.lab.schedule import from_steps
+import numpy as np
+
+from tidewise.data.trace import read_trace
+from tidewise.demo import journey, surge
+from tidewise.demo.rivals import Hindsight
+from tidewise.lab.rivals import Rival, judge
+from tidewise.lab.schedule import from_steps, from_trace
+
+PEAKS = "2", "5", "10", "20"
+CALM_S, SURGE_S = 4, 10
+TRACE_S, TRACE_PEAK = 30, 10  # the whole trace is played in this time, with its busiest second at this many calms
+KEEP, KEEP_S = 0.998, 40
+
+
+def schedule(case, rate, trace):
+    if case != "trace":
+        return from_steps([(rate, CALM_S), (float(case) * rate, SURGE_S), (rate, CALM_S)])
+    trace = read_trace(trace)
+    speed = trace.times_s[-1] / TRACE_S
+    busiest = np.bincount(from_trace(trace, speed).astype(int)).max()
+    return from_trace(trace, speed, TRACE_PEAK * rate / busiest)
+
+
+def show(ours, rivals):
+    for each in (ours, *rivals):
+        print(
+            f"  {each.name:56}{each.on_time:7.2%} on time, revenue {each.revenue.sum() / ours.revenue.sum():7.2%}, "
+            f"{np.nanmean(each.pipeline_ms):5.2f} ms in the pipeline, {each.cores_used:4.0%} of a core"
+        )
+    print(f"  Tidewise earns {judge(ours.revenue, {each.name: each.revenue for each in rivals})}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path, nargs="?", default=Path("tidewise-demo/bundle"))
-    parser.add_argument("--stretch", type=float, default=4, help="times as long as the demo")
+    parser.add_argument("--trace", type=Path, help="arrival times to replay too")
+    parser.add_argument("--cases", nargs="+", help=f"of {', '.join(PEAKS)}, trace and keep")
     options = parser.parse_args()
     baskets = journey.later_baskets(journey.data_folder())
-    steps = surge.calibrate(options.bundle, baskets, options.stretch)
-    planned_s = from_steps(steps)
-    print(f"{len(planned_s):,} baskets at (rate, seconds) {steps}")
-    ride = partial(surge.ride, options.bundle, baskets=baskets, planned_s=planned_s)
-    ours = ride(None)
-    fixed, untried = ride_rivals(options.bundle, baskets, steps, ride)
-    outcomes = [ours, *fixed]
-    for row in comparison.closing_table(steps, outcomes).rows:
-        print("{:24}{:>8} on time  p99 {:>7}{:>10}{:>8}  CPU {:>4}, needs {} cores".format(*row))
-    print(comparison.verdict(outcomes, untried))
+    hindsight = Hindsight(options.bundle, baskets, lambda _: None)
+    rate = surge.calibrate(options.bundle, baskets)[0][0]
+    for case in options.cases or [*PEAKS, *["trace"] * bool(options.trace), "keep"]:
+        planned_s = from_steps([(rate, KEEP_S)]) if case == "keep" else schedule(case, rate, options.trace)
+        print(f"{case + 'x' * case.isdigit()}: {len(planned_s):,} baskets, with a calm of {rate} a second")
+        ride = partial(surge.ride, options.bundle, baskets=baskets, planned_s=planned_s)
+        if case == "keep":
+            best = hindsight.manifest.grid[hindsight.values[: len(planned_s)].sum(axis=0).argmax()]
+            show(ride(None, keep=KEEP), [ride(Rival(best))])
+        else:
+            show(ride(None), hindsight.ride_rivals(planned_s, ride))
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+from tidewise.train.recommender.expected import expected_revenue
 
 from tidewise import solve
 from tidewise.contracts.bundle import Tiers
 from tidewise.demo import journey
 from tidewise.serve.pipeline import Pipeline
-from tidewise.train.recommender.expected import expected_revenue
 
 DEPTHS = np.array([25, 50, 100, 200, 400, 800, 1600])
 COMPARED = (100, 200, 400)

@@ -25,6 +25,7 @@ from tidewise.agent.request import Request, current
 from tidewise.agent.values import amount
 from tidewise.contracts import client
 from tidewise.contracts import headers as wire
+from tidewise.contracts.curves import CurvesFile
 from tidewise.contracts.policy import explain
 from tidewise.contracts.scenario import MAX_SCENARIOS, Share, check_floors
 
@@ -127,7 +128,7 @@ class Agent:
         gains: Iterable[float] | None = None,
         *,
         default: Tier = TOP,
-        curves: str | os.PathLike[str] | None = None,
+        curves: str | os.PathLike[str] | CurvesFile | None = None,
         costs: Iterable[float] | None = None,
         remote: bool = False,
         budget_ms: float | None = None,
@@ -142,7 +143,7 @@ class Agent:
             tiers: What `choose` may return, cheapest first.
             gains: The share of a request's value that each tier earns.
             default: The tier for shadow mode and for when the agent itself fails; else the top one.
-            curves: A file from `tidewise curves`, used in place of `gains`.
+            curves: A file from `profile` or `tidewise curves`, used in place of `gains`.
             costs: Each tier's milliseconds of the scarce resource, where that is not this
                 process's CPU. Without it, costs are learned.
             remote: The block waits for another service: it spends the deadline and no local CPU.

@@ -37,7 +37,7 @@ class Knob(Generic[Tier]):
         gains: Iterable[float] | None = None,
         *,
         default: Tier = TOP,
-        curves: str | os.PathLike[str] | None = None,
+        curves: str | os.PathLike[str] | CurvesFile | None = None,
         costs: Iterable[float] | None = None,
         remote: bool = False,
         budget_ms: float | None = None,
@@ -68,7 +68,7 @@ class Knob(Generic[Tier]):
         if is_failure is not None and not callable(is_failure):
             raise self._error(f"is_failure is {is_failure!r}; expected a function from an exception to True or False")
 
-        fitted = None if curves is None else self._fitted(Path(curves), labels)
+        fitted = None if curves is None else self._fitted(curves, labels)
         shape = _cost_shape(self.tiers)
         if fitted:
             profiled = [fitted[0].overall.costs[column] for column in fitted[1]]
@@ -111,12 +111,12 @@ class Knob(Generic[Tier]):
         choice.given_size, choice.id = size, id
         return choice
 
-    def _fitted(self, file: Path, labels: Sequence[str]) -> tuple[CurvesFile, list[int]]:
+    def _fitted(self, file: str | os.PathLike[str] | CurvesFile, labels: Sequence[str]) -> tuple[CurvesFile, list[int]]:
         """The curves, and the place of each of these tiers in them."""
-        curves = CurvesFile.load(file)
+        curves = file if isinstance(file, CurvesFile) else CurvesFile.load(Path(file))
         places = {tier_key(each): place for place, each in enumerate(curves.tiers)}
         if missing := [each for each in labels if tier_key(each) not in places]:
-            raise self._error(f"{file} has no tier {missing[0]}; it has {', '.join(curves.tiers)}")
+            raise self._error(f"{file!s:.200} has no tier {missing[0]}; it has {', '.join(curves.tiers)}")
         return curves, [places[tier_key(each)] for each in labels]
 
     def _set_budget(self, budget_ms: float | None, percentile: float | None) -> None:
@@ -152,9 +152,9 @@ class Knob(Generic[Tier]):
         return InputError(f"knob {self.name!r}: {message}")
 
 
-def refit(knob: Knob[Any], file: Path) -> None:
-    """Value the knob's tiers by the curves in `file` from now on. Requests may be under way."""
-    knob._state.values.use(*knob._fitted(file, knob._state.labels))
+def refit(knob: Knob[Any], curves: CurvesFile) -> None:
+    """Value the knob's tiers by these curves from now on. Requests may be under way."""
+    knob._state.values.use(*knob._fitted(curves, knob._state.labels))
 
 
 def is_number(given: object) -> bool:

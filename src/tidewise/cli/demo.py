@@ -16,9 +16,11 @@ from tidewise.cli.terminal import needing, notes, progress, say, show
 
 if TYPE_CHECKING:
     from tidewise.contracts.bundle import Tiers
+    from tidewise.lab.rivals import Rival
     from tidewise.lab.run import Run
 
 REDRAW_S = 0.2
+CONTENDERS = 4
 
 
 def demo(
@@ -35,7 +37,7 @@ def demo(
         from tidewise.contracts.model import REPORT
         from tidewise.contracts.output import Output
         from tidewise.demo import comparison, journey, live, story, surge
-        from tidewise.demo.rivals import ride_rivals
+        from tidewise.demo.rivals import Hindsight
         from tidewise.lab.schedule import from_steps
 
         if log:
@@ -63,17 +65,17 @@ def demo(
         planned_s = from_steps(steps)
         notes.print(f"Calm is {steps[0][0]:g} requests a second, and the surge {steps[1][0]:g}")
 
-        def ride(tiers: "Tiers | None") -> surge.Outcome:
-            advance = status.following(f"Replaying against {surge.name_of(tiers)}")
-            return surge.ride(bundle, tiers, baskets, planned_s, advance)
+        def ride(rival: "Rival[Tiers] | None") -> surge.Outcome:
+            advance = status.following(f"Replaying against {surge.name_of(rival)}")
+            return surge.ride(bundle, rival, baskets, planned_s, advance)
 
         ours = ride(None)
-        fixed, untried = ride_rivals(bundle, baskets, steps, ride, partial(status, "Finding the best fixed settings"))
-        outcomes = [ours, *fixed]
+        hindsight = Hindsight(bundle, baskets[: len(planned_s)], partial(status, "Finding the best rivals"))
+        outcomes = [ours, *hindsight.ride_rivals(planned_s, ride, CONTENDERS)]
     source = log.name if log else journey.CREDIT
-    report = Output(out).write(REPORT, lambda draft: story.write_story(draft, steps, outcomes, untried, None, source))
+    report = Output(out).write(REPORT, lambda draft: story.write_story(draft, steps, outcomes, None, source))
     show(comparison.closing_table(steps, outcomes))
-    say(comparison.verdict(outcomes, untried))
+    say(comparison.verdict(outcomes))
     say(f"Report: {report}")
 
     if waves == 0:
@@ -87,7 +89,7 @@ def demo(
             _open_in_browser(stage.panel_url)
         status = Status(bar)
         whole = stage.story(data, baskets, steps, status.following("Serving live, and training on the idle CPU"))
-        Output(out).write(REPORT, lambda draft: story.write_story(draft, steps, outcomes, untried, whole, source))
+        Output(out).write(REPORT, lambda draft: story.write_story(draft, steps, outcomes, whole, source))
         for sentence in story.told(whole):
             say(sentence)
         notes.print("The report now has this run too")

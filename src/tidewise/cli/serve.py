@@ -19,6 +19,10 @@ def serve(
     fixed: Annotated[
         str | None, Option(help="The demo's bundle: serve DEPTH,FINE,MODEL to all, with no agent.")
     ] = None,
+    above: Annotated[
+        str | None, Option(help="With --fixed: N:DEPTH,FINE,MODEL is served above N requests in flight.")
+    ] = None,
+    keep: Annotated[float, Option(help="The demo's bundle: keep this share of the value, for the least CPU.")] = 1.0,
     float32: Annotated[bool, Option("--float32", help="A trained model: do not use its int8 graph.")] = False,
     duplicates: Annotated[
         Path | None, Option(help="The demo's bundle: groups from images duplicates --json. A slate shows one of each.")
@@ -40,21 +44,27 @@ def serve(
         from tidewise.serve.access import required_token, with_token
 
         token = required_token(host, certificate, trust_network)
+        if (above and not fixed) or (fixed and keep != 1):
+            raise InputError("--above goes with --fixed, and --keep goes without it")
         if holds_a_model(bundle):
             from tidewise.serve.current import Current
             from tidewise.serve.scoring import scoring_service
 
-            if fixed or duplicates or not target_ms > 0:
-                raise InputError("a trained model takes no --fixed or --duplicates, and needs a --target-ms above 0")
+            if fixed or duplicates or keep != 1 or not target_ms > 0:
+                raise InputError("a trained model takes no --fixed, --keep or --duplicates, and a --target-ms above 0")
             current = Current(bundle, float32, _note)
             app: Any = scoring_service(current, target_ms)
             route = "/score"
         else:
-            from tidewise.serve.service import Recommender, fixed_service, parse_tiers, priced_service
+            from tidewise.serve.service import Recommender, fixed_service, parse_switch, parse_tiers, priced_service
 
             recommender, route = Recommender(bundle, _note, duplicates), "/rank?user=1"
-            tiers = parse_tiers(fixed, recommender.model.manifest) if fixed else None
-            app = fixed_service(recommender, tiers) if tiers else priced_service(recommender, target_ms)
+            if fixed:
+                manifest = recommender.model.manifest
+                switch = parse_switch(above, manifest) if above else None
+                app = fixed_service(recommender, parse_tiers(fixed, manifest), switch)
+            else:
+                app = priced_service(recommender, target_ms, keep)
     config = uvicorn.Config(
         with_token(app, token) if token else app,
         host,

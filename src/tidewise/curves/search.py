@@ -1,9 +1,9 @@
 """Which settings of a grid to measure, and which of those are worth having as tiers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from tidewise._errors import InputError
 from tidewise.allocate.problem import Floats
 from tidewise.curves.agreement import is_number
 from tidewise.curves.trials import Setting, Table, Trials
+
+Key = TypeVar("Key")
 
 ENUMERATED = 64  # a larger grid is searched
 MOST_SEARCHED, SEARCH_REQUESTS, FINALISTS = 200, 32, 24
@@ -63,10 +65,10 @@ def finalists(trials: Trials, orders: list[list[int]], requests: int) -> list[Se
         cost_ms, gain = means[here]
         here = min(lower, key=lambda each: (gain - means[each][1]) / max(cost_ms - means[each][0], 0.02 * cost_ms))
     while len(means) < MOST_SEARCHED:  # cheapest first, since a step matters most there, and costs least to try
-        around = ([each for each in _neighbours(setting, orders) if each not in means] for setting in _thinned(means))
+        around = ([each for each in _neighbours(setting, orders) if each not in means] for setting in thinned(means))
         if not measure(next(filter(None, around), [])):
             break
-    return list(dict.fromkeys([*_thinned(means), trials.reference]))
+    return list(dict.fromkeys([*thinned(means), trials.reference]))
 
 
 def worth_having(table: Table) -> list[int]:
@@ -114,17 +116,15 @@ def _neighbours(setting: Setting, orders: list[list[int]]) -> list[Setting]:
     return [_moved(setting, axis, orders[axis][rank]) for axis, rank in steps if 0 <= rank < len(orders[axis])]
 
 
-def _thinned(means: dict[Setting, tuple[float, float]]) -> list[Setting]:
-    """Those that no cheaper one matches, and at most FINALISTS of them: the least missed are dropped."""
-    front, best = list[Setting](), -math.inf
+def thinned(means: Mapping[Key, tuple[float, float]], most: int = FINALISTS) -> list[Key]:
+    """Of settings with these costs and gains, those that no cheaper one matches. Past `most`, the least missed go."""
+    front, best = list[Key](), -math.inf
     for setting in sorted(means, key=means.__getitem__):
         if means[setting][1] > best:
             front, best = [*front, setting], means[setting][1]
-    while len(front) > FINALISTS:
+    while len(front) > most:
         cost_ms, gains = np.array([means[each] for each in front]).T
-        front.pop(
-            1 + int(np.argmin((gains[1:-1] - gains[:-2]) * np.log((cost_ms[2:] + 1e-9) / (cost_ms[1:-1] + 1e-9))))
-        )
+        front.pop(1 + int(np.argmin(np.diff(gains[:-1]) * np.diff(np.log(cost_ms[1:] + 1e-9)))))
     return front
 
 

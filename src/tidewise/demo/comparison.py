@@ -1,4 +1,4 @@
-"""Tidewise beside fixed deployments on the same baskets: the closing table, and that part of the report."""
+"""Tidewise beside its rivals on the same baskets: the closing table, and that part of the report."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 
 from tidewise.demo.surge import TARGET_MS, TIMEOUT_S, Outcome
 from tidewise.lab.report import Grid, Section, chart
+from tidewise.lab.rivals import judge
 from tidewise.lab.run_report import latency_section
 from tidewise.lab.schedule import Step
 
@@ -32,21 +33,13 @@ def closing_table(steps: Sequence[Step], outcomes: Sequence[Outcome]) -> Grid:
     return Grid(("Deployment", "On time", "p99", "Revenue", "Share", "CPU use", "Cores needed"), rows)
 
 
-def verdict(outcomes: Sequence[Outcome], untried: float) -> str:
-    """`untried` is the most that a fixed setting which was not run could have earned."""
-    ours, best = outcomes[0], max(outcomes[1:], key=lambda outcome: outcome.revenue.sum())
-    gains, base = ours.revenue - best.revenue, best.revenue.sum() or 1.0
-    margin = 1.96 * gains.std() * len(gains) ** 0.5 / base
-    beyond = untried / (ours.revenue.sum() or 1.0)
-    doubt = f" One that was not run might have earned up to {beyond:.1%} of Tidewise's." * bool(untried > base)
-    return (
-        f"Tidewise answered {ours.on_time:.1%} on time and earned {abs(gains.sum()) / base:.1%} "
-        f"{'more' if gains.sum() >= 0 else 'less'} than the best fixed tiers, {best.name.removeprefix('Fixed ')} "
-        f"(give or take {margin:.1%}, at 95% over these baskets).{doubt}"
-    )
+def verdict(outcomes: Sequence[Outcome]) -> str:
+    ours, *rivals = outcomes
+    found = judge(ours.revenue, {each.name: each.revenue for each in rivals})
+    return f"Tidewise answered {ours.on_time:.1%} on time, and earned {found}."
 
 
-def sections(steps: Sequence[Step], outcomes: Sequence[Outcome], untried: float) -> list[Section]:
+def sections(steps: Sequence[Step], outcomes: Sequence[Outcome]) -> list[Section]:
     run = outcomes[0].run
     on_time = {each.name: each.run.per_second(each.run.on_time(TARGET_MS)) for each in outcomes}
     arrivals = run.per_second(np.ones(len(run.status)))
@@ -57,11 +50,11 @@ def sections(steps: Sequence[Step], outcomes: Sequence[Outcome], untried: float)
     latency = latency_section({each.name: each.run for each in outcomes}, TARGET_MS, 1000 * TIMEOUT_S)
     return [
         Section(
-            "Beside fixed deployments",
-            f"The same {len(run.status):,} baskets, against one process at a time. {verdict(outcomes, untried)} "
-            "The fixed settings are the lowest, the top, and those that would earn most on these baskets. They are "
-            "named by items retrieved, items ranked finely, and model. CPU use is of one core, over the run. "
-            "Cores needed are those that the surge would keep busy.",
+            "Beside the simple alternatives",
+            f"The same {len(run.status):,} baskets, against one process at a time. {verdict(outcomes)} "
+            "The rivals are the lowest setting, the top one, and the fixed settings and switches that earn most when "
+            "these very baskets are simulated. Settings are named by items retrieved, items ranked finely, "
+            "and model. CPU use is of one core, over the run. Cores needed are those that the surge would keep busy.",
             grid=closing_table(steps, outcomes),
         ),
         Section(
@@ -71,6 +64,8 @@ def sections(steps: Sequence[Step], outcomes: Sequence[Outcome], untried: float)
         ),
         replace(latency, title="Latency, by deployment"),
         Section(
-            "Revenue", "What baskets spent on products shown on time, added up.", chart(revenue, "Seconds", "Dollars")
+            "Revenue",
+            "What an average basket spent on the products shown on time, added up.",
+            chart(revenue, "Seconds", "Dollars"),
         ),
     ]

@@ -1,5 +1,6 @@
 """Complete Journey (84.51°, CC0): a year of grocery purchases, cut into weeks to learn from and weeks to replay."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -18,7 +19,8 @@ CREDIT = "Complete Journey, by 84.51°"
 @dataclass(frozen=True)
 class Basket:
     household: int
-    spend: dict[int, float]  # by product
+    spend: dict[int, float]
+    """By product, in the household's average basket of these weeks. One basket's own would add only noise."""
     week: int
 
     def revenue(self, shown: Iterable[int]) -> float:
@@ -58,18 +60,20 @@ def earlier_weeks(folder: Path, last_week: int = LAST_TRAINING_WEEK) -> tuple[Pu
     return Purchases(*lines.values()), Catalogue(*users.values(), *items.values())
 
 
-def later_baskets(folder: Path) -> list[Basket]:
+def later_baskets(folder: Path, after_week: int = LAST_TRAINING_WEEK) -> list[Basket]:
     """In the order in which they were bought."""
     with database() as connection:
         _open(connection, folder)
-        rows = connection.sql(f"""
-            select household_id, list(product_id), list(spend), min(week) from (
-                select basket_id, household_id, product_id, sum(sales_value) as spend,
-                    min(transaction_timestamp) as bought, min(week) as week
-                from transactions where week > {LAST_TRAINING_WEEK} group by all
-            ) group by basket_id, household_id order by min(bought), basket_id
+        connection.execute(f"create table later as from transactions where week > {after_week:d}")
+        baskets = connection.sql("""
+            select household_id, min(week) from later
+            group by basket_id, household_id order by min(transaction_timestamp), basket_id
         """).fetchall()
-    return [Basket(household, dict(zip(items, spend, strict=True)), week) for household, items, spend, week in rows]
+        totals = connection.sql("select household_id, product_id, sum(sales_value) from later group by all").fetchall()
+    counts, spends = Counter(household for household, _ in baskets), defaultdict[int, dict[int, float]](dict)
+    for household, product, total in totals:
+        spends[household][product] = total / counts[household]
+    return [Basket(household, spends[household], week) for household, week in baskets]
 
 
 def _open(connection: duckdb.DuckDBPyConnection, folder: Path) -> None:

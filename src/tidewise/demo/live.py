@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from tidewise.contracts.bundle import Manifest
 from tidewise.demo import surge
-from tidewise.demo.journey import Basket
+from tidewise.demo.journey import Basket, later_baskets
 from tidewise.lab.run import Run
 from tidewise.lab.schedule import Step, from_steps
 from tidewise.lab.servers import Server, free_port, running
@@ -46,7 +46,7 @@ class Stage:
         """A wave whose last calm lasts until the model has been trained on half of the later weeks, and swapped in."""
         weeks = sorted({basket.week for basket in baskets})
         last_week = weeks[(len(weeks) - 1) // 2]
-        unseen = [basket for basket in baskets if basket.week > last_week] or baskets
+        unseen = later_baskets(data, last_week) or baskets
         steps, manifest = self._steps(steps, PATIENCE_S), Manifest.load(self.served)
         with self._training(data, last_week) as job:
             usage, busy_until_s = Usage(job.pid), CALM_S + SURGE_S
@@ -104,5 +104,5 @@ def staged(bundle: Path, data: Path) -> Iterator[Stage]:
         ours["TIDEWISE_CONTROLLER"] = url
         zones = "ab" if (os.cpu_count() or 1) >= CORES_FOR_TWO else "a"
         told = [{**ours, "TIDEWISE_LABELS": f"zone={zone}"} for zone in zones]
-        replicas = [stack.enter_context(surge.deployment(served, None, environment=each)) for each in told]
+        replicas = [stack.enter_context(surge.deployment(served, environment=each)) for each in told]
         yield Stage(f"{url}/#token={token}", replicas, served, ours)

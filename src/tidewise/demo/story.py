@@ -1,4 +1,4 @@
-"""The demo's report: one run with a training job beside the service, and the comparison with fixed deployments."""
+"""The demo's report: one run with a training job beside the service, and the comparison with its rivals."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,10 +41,10 @@ def told(story: Story) -> list[str]:
 
 
 def write_story(
-    path: Path, steps: Sequence[Step], outcomes: Sequence[Outcome], untried: float, story: Story | None, source: str
+    path: Path, steps: Sequence[Step], outcomes: Sequence[Outcome], story: Story | None, source: str
 ) -> None:
     """Without a `story`, the charts of Tidewise alone are of its run in the comparison."""
-    result, *compared = comparison.sections(steps, outcomes, untried)
+    result, *compared = comparison.sections(steps, outcomes)
     summary = (
         f"Real baskets from weeks that training never saw come at {steps[0][0]:g} a second, then {steps[1][0]:g}, "
         f"then {steps[2][0]:g} again. The data is {source}."

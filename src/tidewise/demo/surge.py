@@ -13,6 +13,7 @@ from tidewise.allocate.problem import Floats
 from tidewise.contracts.bundle import Manifest, Tiers
 from tidewise.demo.journey import Basket
 from tidewise.lab.replay import replay
+from tidewise.lab.rivals import Rival
 from tidewise.lab.run import Run
 from tidewise.lab.schedule import Step
 from tidewise.lab.servers import Server, fetch, free_port, started
@@ -45,6 +46,7 @@ class Outcome:
     large: Floats  # 1 if the top model scored it
     price: Floats
     week: Floats  # the last that the model had learned
+    pipeline_ms: Floats  # CPU time
 
     @property
     def on_time(self) -> float:
@@ -67,24 +69,27 @@ class Outcome:
 
 
 def deployment(
-    bundle: Path, tiers: Tiers | None, target_ms: float = TARGET_MS, environment: Mapping[str, str] | None = None
+    bundle: Path, flags: Sequence[str] = (), target_ms: float = TARGET_MS, environment: Mapping[str, str] | None = None
 ) -> AbstractContextManager[Server]:
     port = free_port()
-    command = [*TIDEWISE, "serve", str(bundle), "--port", str(port), "--target-ms", str(target_ms)]
-    command += ["--fixed", str(tiers)] if tiers else []
+    command = [*TIDEWISE, "serve", str(bundle), "--port", str(port), "--target-ms", str(target_ms), *flags]
     return started(command, port, environment or {"TIDEWISE_CONTROLLER": ""})
 
 
-def calibrate(bundle: Path, baskets: Sequence[Basket], stretch: float = 1) -> list[Step]:
+def flags_of(rival: Rival[Tiers]) -> list[str]:
+    return ["--fixed", str(rival.usual), *(["--above", f"{rival.limit}:{rival.cheap}"] if rival.limit else [])]
+
+
+def calibrate(bundle: Path, baskets: Sequence[Basket]) -> list[Step]:
     """Rates for this machine: the calm keeps the top tiers half busy, if the lowest can then take the surge."""
     manifest, sample = Manifest.load(bundle), baskets[:CALIBRATION_REQUESTS]
     top_s, lowest_s = (_cpu_per_request_s(bundle, tiers, sample) for tiers in (manifest.top, manifest.lowest))
     rate = max(1, round(min(CALM_LOAD / top_s, LOWEST_LOAD / SURGE / lowest_s)))
-    return [(rate, stretch * CALM_S), (SURGE * rate, stretch * SURGE_S), (rate, stretch * CALM_S)]
+    return [(rate, CALM_S), (SURGE * rate, SURGE_S), (rate, CALM_S)]
 
 
 def _cpu_per_request_s(bundle: Path, tiers: Tiers, baskets: Sequence[Basket]) -> float:
-    with deployment(bundle, tiers) as server:
+    with deployment(bundle, flags_of(Rival(tiers))) as server:
         usage = Usage(server.pid)
         usage.sample(0)
         for basket in baskets:
@@ -94,11 +99,16 @@ def _cpu_per_request_s(bundle: Path, tiers: Tiers, baskets: Sequence[Basket]) ->
 
 
 def ride(
-    bundle: Path, tiers: Tiers | None, baskets: Sequence[Basket], planned_s: Floats, on_progress: Progress | None = None
+    bundle: Path,
+    rival: Rival[Tiers] | None,
+    baskets: Sequence[Basket],
+    planned_s: Floats,
+    on_progress: Progress | None = None,
+    keep: float = 1.0,
 ) -> Outcome:
-    """Replay against fixed `tiers`, or against Tidewise if None."""
-    with deployment(bundle, tiers) as server:
-        return measure(name_of(tiers), [server], Manifest.load(bundle), baskets, planned_s, on_progress)
+    """Replay against a rival, or against Tidewise if None."""
+    with deployment(bundle, flags_of(rival) if rival else ["--keep", str(keep)]) as server:
+        return measure(name_of(rival, keep), [server], Manifest.load(bundle), baskets, planned_s, on_progress)
 
 
 def measure(
@@ -120,11 +130,16 @@ def measure(
 
     usage.sample(0.0)
     run = replay(url_of, planned_s, TIMEOUT_S, bodies.__setitem__, follow)
-    columns = np.full((6, len(run.status)), np.nan)
+    columns = np.full((7, len(run.status)), np.nan)
     for index, body in bodies.items():
         reply = json.loads(body)
         revenue, large = baskets[index % len(baskets)].revenue(reply["items"]), reply["model"] == manifest.top.model
-        columns[:, index] = revenue, reply["depth"], reply["fine"], large, reply["price"], reply["week"]
+        columns[:, index] = (
+            revenue,
+            *map(reply.get, ("depth", "fine")),
+            large,
+            *map(reply.get, ("price", "week", "cpu_ms")),
+        )
     return Outcome(name, run, usage, *columns)
 
 
@@ -135,5 +150,5 @@ def latest(run: Run, sent: int) -> str:
     return f"{2 * recent.sum():5d} a second, {run.on_time(TARGET_MS)[recent].sum() / max(recent.sum(), 1):4.0%} on time"
 
 
-def name_of(tiers: Tiers | None) -> str:
-    return f"Fixed {tiers}" if tiers else "Tidewise"
+def name_of(rival: Rival[Tiers] | None, keep: float = 1.0) -> str:
+    return str(rival) if rival else f"Tidewise, keep={keep:g}" if keep < 1 else "Tidewise"

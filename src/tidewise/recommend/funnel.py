@@ -8,6 +8,7 @@ import faiss
 import numpy as np
 import onnxruntime
 
+from tidewise.contracts.bundle import Tiers
 from tidewise.recommend.history import Array, History, Matrix
 
 QUANTISED_FROM = 5000  # items
@@ -39,9 +40,9 @@ class Funnel:
     def __init__(self, user_vectors: Matrix, item_vectors: Matrix, history: History) -> None:
         self.history, self._user_vectors = history, user_vectors
         self._item_vectors = item_vectors
-        count, width = item_vectors.shape
+        self.items, width = item_vectors.shape
         # Four bits a dimension keep the scan inside the core's cache, which more than halves its time.
-        kind = f"PQ{width}x4fs" if count >= QUANTISED_FROM else "Flat"
+        kind = f"PQ{width}x4fs" if self.items >= QUANTISED_FROM else "Flat"
         self._index = faiss.index_factory(width, kind, faiss.METRIC_INNER_PRODUCT)  # unit vectors: the cosine
         self._index.train(item_vectors)
         self._index.add(item_vectors)
@@ -49,8 +50,13 @@ class Funnel:
     def retrieve(self, user: int, depth: int) -> Candidates:
         """Nearest first by the index, with their exact cosines."""
         query = self._user_vectors[user]
-        items = self._index.search(query[None], min(depth, len(self._item_vectors)))[1][0]
+        items = self._index.search(query[None], min(depth, self.items))[1][0]
         return Candidates(items, np.vecdot(self._item_vectors.take(items, axis=0), query))
+
+    def shortlist(self, user: int, tiers: Tiers, coarse: Scorer) -> Candidates:
+        """What the fine model is to score, in the coarse one's order."""
+        candidates = self.retrieve(user, tiers.depth)
+        return candidates.take(best_first(coarse(self.history.coarse(*candidates)))[: tiers.fine])
 
 
 def best_first(scores: Matrix) -> Array:

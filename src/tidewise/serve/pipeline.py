@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 from tidewise._errors import InputError
 from tidewise.contracts.bundle import ARRAYS, COARSE, Manifest, Tiers, model_file
 from tidewise.contracts.duplicates import ItemGroups
-from tidewise.recommend.funnel import Candidates, Funnel, OnnxRanker, best_first
-from tidewise.recommend.history import History, Matrix
+from tidewise.recommend.funnel import Funnel, OnnxRanker, best_first
+from tidewise.recommend.history import History
 
 
 class Pipeline:
@@ -34,15 +34,15 @@ class Pipeline:
                 self.models[name] = earlier.models[name]
             else:
                 self.models[name] = OnnxRanker(folder / file)
-        self._item_ids, self._duplicates = arrays["item_ids"], duplicates
+        self.item_ids, self._duplicates = arrays["item_ids"], duplicates
         if (
             duplicates
             and duplicates.pictures
             and not earlier
-            and duplicates.of.keys().isdisjoint(self._item_ids.tolist())
+            and duplicates.of.keys().isdisjoint(self.item_ids.tolist())
         ):
             raise InputError(
-                f"no picture in {duplicates.path} is named by an item's ID, such as {self._item_ids[0]}.jpg"
+                f"no picture in {duplicates.path} is named by an item's ID, such as {self.item_ids[0]}.jpg"
             )
         self._rows = {user_id: row for row, user_id in enumerate(arrays["user_ids"].tolist())}
 
@@ -52,23 +52,9 @@ class Pipeline:
     def row_of(self, user_id: int) -> int:
         return self._rows.get(user_id, len(self._rows))
 
-    def retrieve(self, user: int, depth: int) -> Candidates:
-        """The nearest items, in the coarse model's order."""
-        candidates = self.funnel.retrieve(user, depth)
-        return candidates.take(best_first(self.models[COARSE](self.funnel.history.coarse(*candidates))))
-
-    def slate(self, user: int, candidates: Candidates, model: str) -> list[int]:
-        return self.best(candidates, self.scores(user, candidates, model))
-
-    def scores(self, user: int, candidates: Candidates, model: str) -> Matrix:
-        return self.models[model](self.funnel.history.fine(user, *candidates))
-
-    def best(self, candidates: Candidates, scores: Matrix) -> list[int]:
-        """`scores` may be of the first candidates only."""
-        shown, order = self.manifest.shown, best_first(scores)
-        item_ids: list[int] = self._item_ids[candidates.items[order if self._duplicates else order[:shown]]].tolist()
-        return self._duplicates.distinct(item_ids, shown) if self._duplicates else item_ids
-
     def rank(self, user_id: int, tiers: Tiers) -> list[int]:
-        user = self.row_of(user_id)
-        return self.slate(user, self.retrieve(user, tiers.depth).take(slice(tiers.fine)), tiers.model)
+        user, shown = self.row_of(user_id), self.manifest.shown
+        candidates = self.funnel.shortlist(user, tiers, self.models[COARSE])
+        order = best_first(self.models[tiers.model](self.funnel.history.fine(user, *candidates)))
+        item_ids: list[int] = self.item_ids[candidates.items[order if self._duplicates else order[:shown]]].tolist()
+        return self._duplicates.distinct(item_ids, shown) if self._duplicates else item_ids

@@ -1,7 +1,7 @@
 """From purchases to a bundle for the ranking service."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -9,19 +9,19 @@ import numpy as np
 from safetensors.numpy import save
 
 from tidewise._errors import InputError
-from tidewise.contracts.bundle import ARRAYS, COARSE, TOWERS, Manifest, Tiers, curves_file, model_file, writing_bundle
-from tidewise.contracts.curves import Curve, CurvesFile, Feature
-from tidewise.recommend.funnel import Funnel, OnnxRanker, Scorer
+from tidewise.contracts.bundle import ARRAYS, COARSE, CURVES, TOWERS, Manifest, drafting, model_file
+from tidewise.recommend.funnel import Funnel, OnnxRanker
 from tidewise.recommend.history import Array, Catalogue, History, Purchases
 from tidewise.train.recommender.dssm import Dssm
-from tidewise.train.recommender.expected import expected_revenue
 from tidewise.train.recommender.rankers import SHAPES, Ranker, examples
+from tidewise.train.recommender.settings import user_curves, with_settings
 
 DEPTHS = (100, 200, 400, 800, 1600)
 FINE = (25, 50, 100, 200, 400, 800)
 MODELS = ("small", "large")
 SHOWN = 10
 LABEL_WEEKS = 6
+JUDGING = 4  # the rankers do not learn from one user in so many, whose purchases judge the settings
 EPOCHS, CATCH_UP_EPOCHS = 3, 1
 
 Progress = Callable[[str, float], None]
@@ -34,28 +34,34 @@ def train_bundle(purchases: Purchases, catalogue: Catalogue, folder: Path, progr
     labelled = purchases.weeks > last_week - LABEL_WEEKS
     if labelled.all():
         raise InputError(f"the purchases span {LABEL_WEEKS} weeks or fewer; training needs more")
+    buyers = np.unique(purchases.users[labelled])
+    if len(buyers) < 2:
+        raise InputError(f"fewer than two users bought anything in the last {LABEL_WEEKS} weeks; training needs more")
+    judging = np.isin(purchases.users, np.random.default_rng(seed).permutation(buyers)[::JUDGING])
     manifest = Manifest(depth=DEPTHS, fine=FINE, model=MODELS, shown=SHOWN, last_week=last_week)
-    with writing_bundle(folder, manifest) as draft:
+    with drafting(folder) as draft:
         (draft / TOWERS).mkdir()
         towers, seen = Dssm(catalogue, draft / TOWERS, seed), purchases.where(~labelled)
         vectors = towers.learn(seen, EPOCHS, partial(progress, "Training retrieval"))
         progress("Training the rankers", 0)
         earlier = Funnel(*vectors, _history(seen, catalogue))
-        data = examples(earlier, purchases.where(labelled), len(catalogue.user_ids), DEPTHS[-1], seed)
-        rankers = {name: Ranker(shape, data, seed) for name, shape in SHAPES.items()}
-        for name, ranker in rankers.items():
-            (draft / model_file(name)).write_bytes(ranker.onnx())
-        _catch_up(purchases, catalogue, towers, rankers, manifest, draft, progress)
+        data = examples(earlier, purchases.where(labelled & ~judging), len(catalogue.user_ids), DEPTHS[-1], seed)
+        for name, shape in SHAPES.items():
+            (draft / model_file(name)).write_bytes(Ranker(shape, data, seed).onnx())
+        finding, unseen = partial(progress, "Finding the settings worth having"), purchases.where(labelled & judging)
+        manifest = with_settings(manifest, earlier, _scorers(manifest, draft), unseen, finding)
+        _catch_up(purchases, catalogue, towers, manifest, draft, progress)
+        manifest.write(draft)
 
 
 def refresh_bundle(purchases: Purchases, catalogue: Catalogue, trained: Path, folder: Path) -> None:
-    """Bring a bundle from `train_bundle` up to date with more weeks of the same catalogue. Its rankers stay."""
-    manifest = Manifest.load(trained).model_copy(update={"last_week": int(purchases.weeks.max())})
-    with writing_bundle(folder, manifest) as draft:
-        shutil.copytree(trained, draft, dirs_exist_ok=True)
+    """Bring a bundle up to date with more weeks of the same catalogue. Its rankers and its settings stay."""
+    manifest = Manifest.load(trained).model_copy(update={"version": 2, "last_week": int(purchases.weeks.max())})
+    with drafting(folder) as draft:
+        shutil.copytree(trained, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns(f"*{CURVES}"))
         towers = Dssm(catalogue, draft / TOWERS, epochs=EPOCHS + CATCH_UP_EPOCHS)
-        rankers = {name: OnnxRanker(draft / model_file(name)) for name in (COARSE, *manifest.model)}
-        _catch_up(purchases, catalogue, towers, rankers, manifest, draft, lambda *_: None)
+        _catch_up(purchases, catalogue, towers, manifest, draft, lambda *_: None)
+        manifest.write(draft)
 
 
 def _history(purchases: Purchases, catalogue: Catalogue) -> History:
@@ -66,7 +72,6 @@ def _catch_up(
     purchases: Purchases,
     catalogue: Catalogue,
     towers: Dssm,
-    rankers: Mapping[str, Scorer],
     manifest: Manifest,
     draft: Path,
     progress: Progress,
@@ -82,24 +87,10 @@ def _catch_up(
         "item_vectors": item_vectors,
     }
     (draft / ARRAYS).write_bytes(save({**arrays, **funnel.history.arrays}))
-
-    # Each knob's curve is taken with the others at their top.
-    ladder = [manifest.top._replace(**{knob: tier}) for knob in Tiers._fields for tier in getattr(manifest, knob)]
-    expected = np.empty((len(user_vectors), len(ladder)))
-    for user in range(len(expected)):
-        expected[user] = expected_revenue(funnel, rankers, manifest, user, ladder)
-        progress("Working out each user's curves", user / len(expected))
-    at = 0
-    for knob in Tiers._fields:
-        tiers = getattr(manifest, knob)
-        curves = _curves(tiers, expected[:, at : at + len(tiers)], catalogue.user_ids)
-        (draft / curves_file(knob)).write_text(curves.model_dump_json())
-        at += len(tiers)
+    working = partial(progress, "Working out each user's curves")
+    curves = user_curves(manifest, funnel, _scorers(manifest, draft), catalogue.user_ids, working)
+    (draft / CURVES).write_text(curves.model_dump_json())
 
 
-def _curves(tiers: tuple[object, ...], expected: Array, user_ids: Array) -> CurvesFile:
-    """The last row of `expected` is a stranger's. Costs are left to the agent, which measures them."""
-    expected = np.maximum.accumulate(expected, axis=1)  # more candidates can only help, whatever the shortlists did
-    *known, stranger = (Curve(values=tuple(row.round(6)), costs=(0.0,) * len(tiers)) for row in expected)
-    groups = dict(zip(map(str, user_ids), known, strict=True))
-    return CurvesFile(tiers=tuple(map(str, tiers)), by=(Feature(name="user"),), overall=stranger, groups=groups)
+def _scorers(manifest: Manifest, draft: Path) -> dict[str, OnnxRanker]:
+    return {name: OnnxRanker(draft / model_file(name)) for name in (COARSE, *manifest.model)}
