@@ -12,7 +12,7 @@ import numpy as np
 
 from testbed.workload import GAINS, TIERS
 from tidewise.control.anomalies import Detector, Vitals
-from tidewise.data.trace import read_trace
+from tidewise.data.inputs.trace import read_trace
 
 STEP_S, DAY_S = 2, 86_400
 REPLICAS, TOP_MS, CALL_MS, CALL_BUDGET_MS = 10, 8.0, 20.0, 30.0

@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from tidewise.data.supply import read_supply
+from tidewise.data.inputs.supply import read_supply
 from tidewise.lab.fleet.comparison import POLICIES
 from tidewise.lab.fleet.machines import Scene
 from tidewise.lab.fleet.world import World

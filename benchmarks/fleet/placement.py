@@ -11,7 +11,7 @@ import numpy as np
 from tidewise.control.fleet.placement import Placement
 from tidewise.control.fleet.planner import Planner
 from tidewise.control.fleet.profiles import Profiles
-from tidewise.data.supply import read_supply
+from tidewise.data.inputs.supply import read_supply
 from tidewise.lab.fleet.machines import STEP_S, Scene
 from tidewise.lab.fleet.world import REVIEW_S, World
 

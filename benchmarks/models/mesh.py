@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.training.logs import views, write_csv
 from tidewise.contracts.checkpoint import Position
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.train import ParameterServer, launch
 from tidewise.train.group import Group
 from tidewise.train.job import Job, afresh

@@ -44,7 +44,7 @@ def headers(file):
 
 
 def cells(file):
-    from tidewise.data import spelling
+    from tidewise.data.cells import spelling
 
     text = file.read_bytes().decode(errors="replace")
     spelling.plain_seconds(text), spelling.time_formats([text])
@@ -56,8 +56,8 @@ def log(file, label="click", features=(("id", "id"), ("tags", "ids"), ("n", "num
     import numpy as np
 
     from tidewise.contracts.spec import Feature, Label, Spec
-    from tidewise.data.log import Log
-    from tidewise.data.parsing import Parser
+    from tidewise.data.stream.log import Log
+    from tidewise.data.stream.parsing import Parser
     from tidewise.features.transform import Transform
 
     made = [Feature(name=name, kind=kind, **{"part": "hour"} if kind == "time" else {}) for name, kind in features]
@@ -72,22 +72,22 @@ def libsvm(file):
 
 
 def plan(file):
-    from tidewise.data.plan_log import read_plan_log
+    from tidewise.data.inputs.plan_log import read_plan_log
     from tidewise.lab.planning import Planning
 
     Planning(read_plan_log(file), 100, percent=True).comparison()
 
 
 def trace(file):
-    from tidewise.data.demand import traffic_of
-    from tidewise.data.trace import read_trace
+    from tidewise.data.inputs.demand import traffic_of
+    from tidewise.data.inputs.trace import read_trace
 
     traffic_of(read_trace(file), 1.0)
 
 
 def decisions(file):
     from tidewise.allocate.capacity import Capacity
-    from tidewise.data.demand import read_demand, traffic_of
+    from tidewise.data.inputs.demand import read_demand, traffic_of
 
     if (demand := read_demand(file)).trace:
         Capacity(demand.sample, traffic_of(demand.trace, 1.0), 0.3).fewest(0.99)

@@ -11,8 +11,8 @@ import torch
 from benchmarks.training import logs
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, checkpoints, table_files
-from tidewise.data.log import Log
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.log import Log
+from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 from tidewise.features.scorer import Scorer
 from tidewise.train.dense import Classifier

@@ -15,7 +15,7 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 from benchmarks.training import logs
 from tidewise.contracts.checkpoint import Position
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.features.pooling import Tokens
 from tidewise.train.group import Group
 from tidewise.train.job import Job, afresh

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidewise.data.blocks import RequestBlock
-from tidewise.data.decimals import plain_numbers
+from tidewise.data.cells.decimals import plain_numbers
+from tidewise.data.stream.blocks import RequestBlock
 
 
 def read(texts):

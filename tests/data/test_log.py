@@ -5,8 +5,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidewise.data import cutting, log
-from tidewise.data.blocks import column_text
+from tidewise.data.stream import cutting, log
+from tidewise.data.stream.blocks import column_text
 
 CELLS = st.text('ab,"\n é', max_size=6)
 

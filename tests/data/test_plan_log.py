@@ -10,8 +10,8 @@ import duckdb
 import pytest
 
 from tidewise._errors import InputError
-from tidewise.data.plan_log import read_plan_log
-from tidewise.data.table import database
+from tidewise.data.inputs.plan_log import read_plan_log
+from tidewise.data.sql.table import database
 
 CLEAN = Path("examples/requests.csv").read_text()
 HEADER, *ROWS = CLEAN.splitlines()

@@ -7,8 +7,8 @@ import pytest
 
 from tidewise._errors import InputError
 from tidewise.contracts.spec import Feature, Spec
-from tidewise.data.blocks import RequestBlock
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.blocks import RequestBlock
+from tidewise.data.stream.parsing import Parser
 
 DAY_S = 86_400
 READINGS = {

@@ -1,7 +1,7 @@
 import pytest
 
 from tidewise._errors import InputError
-from tidewise.data.trace import read_parameters, read_trace
+from tidewise.data.inputs.trace import read_parameters, read_trace
 
 
 def read(tmp_path, text):

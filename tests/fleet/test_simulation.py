@@ -7,7 +7,7 @@ import pytest
 from tidewise._errors import InputError
 from tidewise.control.fleet.capacity import DAY_S
 from tidewise.control.fleet.planner import Planner
-from tidewise.data.supply import Lives, Supply, read_supply
+from tidewise.data.inputs.supply import Lives, Supply, read_supply
 from tidewise.lab.fleet import made_up
 from tidewise.lab.fleet.machines import Scene
 from tidewise.lab.fleet.world import World

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tidewise._errors import InputError
-from tidewise.data.trace import Trace
+from tidewise.data.inputs.trace import Trace
 from tidewise.lab.replay import replay
 from tidewise.lab.run import Run
 from tidewise.lab.run_report import outcome_grid

@@ -37,7 +37,7 @@ def learned(job):
 @pytest.fixture
 def job(tmp_path, monkeypatch):
     monkeypatch.setattr(following, "POLL_S", 0.01)
-    monkeypatch.setattr("tidewise.data.log.SETTLED_S", 0.5)
+    monkeypatch.setattr("tidewise.data.stream.log.SETTLED_S", 0.5)
     (tmp_path / "logs").mkdir()
     return replace(counted_job("lr", tmp_path, every_s=0, epochs=None), data=tmp_path / "logs")
 

@@ -15,8 +15,8 @@ from tests.train.logs import clicks, predicted, write
 from tidewise.contracts.checkpoint import Checkpoint, Position, checkpoints
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.spec import Feature, Label, Spec
-from tidewise.data.log import Log
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.log import Log
+from tidewise.data.stream.parsing import Parser
 from tidewise.features.scorer import Scorer
 from tidewise.serve.current import Model
 from tidewise.train import following
@@ -29,7 +29,7 @@ SPEC = Spec(label=Label(column="y", negative="0", positive="1"), features=(Featu
 
 
 def test_no_row_is_lost_or_repeated_as_the_workers_change(tmp_path, monkeypatch):
-    monkeypatch.setattr("tidewise.data.log.BLOCK_ROWS", 50)
+    monkeypatch.setattr("tidewise.data.stream.log.BLOCK_ROWS", 50)
     rows = [{"y": at % 2, "k": at} for at in range(400)]
     write(tmp_path / "a.csv", rows[:150])
     (tmp_path / "b.csv.gz").write_bytes(gzip.compress(write(tmp_path / "b.csv.gz", rows[150:271]).read_bytes()))

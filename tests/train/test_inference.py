@@ -13,8 +13,8 @@ from tidewise.train.labels import in_order
 
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
-    monkeypatch.setattr("tidewise.data.log.BLOCK_ROWS", 500)
-    monkeypatch.setattr("tidewise.data.sampling.SAMPLE_ROWS", 300)
+    monkeypatch.setattr("tidewise.data.stream.log.BLOCK_ROWS", 500)
+    monkeypatch.setattr("tidewise.data.stream.sampling.SAMPLE_ROWS", 300)
 
 
 def inferred(tidewise, data, *flags):

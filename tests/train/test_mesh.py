@@ -8,8 +8,8 @@ from tests.train.logs import clicks, predicted, write
 from tests.train.test_processes import isolated
 from tidewise.contracts.checkpoint import Checkpoint, checkpoints
 from tidewise.contracts.spec import Feature, Spec
-from tidewise.data.blocks import RequestBlock
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.blocks import RequestBlock
+from tidewise.data.stream.parsing import Parser
 from tidewise.features.transform import Transform
 from tidewise.lab.servers import free_port
 

@@ -12,7 +12,7 @@ from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, Checkpoint, checkpoints
 from tidewise.contracts.model import INPUT, SCORE, Bundle
 from tidewise.contracts.spec import Feature, Spec
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.features.scorer import session
 from tidewise.train import quality
 from tidewise.train.dense import Classifier

@@ -11,7 +11,7 @@ from pyarrow import parquet
 from tests.train.logs import auc_of, clicks, predicted, write
 from tidewise.contracts.position import Position
 from tidewise.contracts.spec import Feature, Label, Spec
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.train import following, loader, shuffling
 from tidewise.train.fitting import StoppedError, fit
 from tidewise.train.group import Group
@@ -26,7 +26,7 @@ LABEL = Label(column="y", negative="0", positive="1")
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("tidewise.data.log.BLOCK_ROWS", 500)
+    monkeypatch.setattr("tidewise.data.stream.log.BLOCK_ROWS", 500)
 
 
 def by_label(folder):
@@ -68,7 +68,7 @@ def test_following_waits_for_both_labels_and_shuffles_them_together(tidewise, tm
 
 
 def test_standard_input_that_is_sorted_by_its_label_is_refused(tidewise, tmp_path, monkeypatch):
-    monkeypatch.setattr("tidewise.data.pipe.BLOCK_ROWS", 500)
+    monkeypatch.setattr("tidewise.data.stream.pipe.BLOCK_ROWS", 500)
     monkeypatch.setattr("tidewise.train.rounds.SORTED_RUN", 200)
     for rows, expected in ((ROWS, 0), (SORTED, 2)):
         with write(tmp_path / "log.csv", rows).open() as file:

@@ -166,7 +166,7 @@ def test_a_job_that_keeps_dying_at_one_step_ends(ray, tmp_path, monkeypatch):
 
 
 def test_a_bad_row_on_one_worker_stops_all_and_is_named(ray, tidewise, tmp_path, monkeypatch):
-    monkeypatch.setattr("tidewise.data.log.BLOCK_ROWS", 200)
+    monkeypatch.setattr("tidewise.data.stream.log.BLOCK_ROWS", 200)
     rows = clicks(600)
     rows[500]["click"] = "maybe"
     data = write(tmp_path / "log.csv", rows)

@@ -3,7 +3,7 @@ import numpy as np
 
 from tidewise.contracts.checkpoint import Checkpoint, checkpoints
 from tidewise.contracts.model import Bundle
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.train.group import Group
 from tidewise.train.job import Job, Start
 from tidewise.train.loader import BatchLoader

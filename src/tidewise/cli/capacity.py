@@ -25,8 +25,8 @@ def capacity(
 ) -> None:
     """Forecast revenue against cores: what the next one earns, and how few would do."""
     from tidewise.allocate.capacity import Capacity
-    from tidewise.data.demand import read_demand, traffic_of
-    from tidewise.data.trace import read_trace
+    from tidewise.data.inputs.demand import read_demand, traffic_of
+    from tidewise.data.inputs.trace import read_trace
     from tidewise.lab.sizing import Sizing
 
     keep_inputs(report, log, trace)

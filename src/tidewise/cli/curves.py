@@ -25,7 +25,7 @@ def curves(
     """Fit value and cost per tier for each group of requests, or learn them from requests' features."""
     from tidewise.allocate.curves import fit_curves
     from tidewise.curves.learning import learn
-    from tidewise.data.decisions import read_decisions
+    from tidewise.data.inputs.decisions import read_decisions
     from tidewise.lab.fitting import check_out, plan_log_beside, write_curves
     from tidewise.lab.report import Grid, figure_text
 

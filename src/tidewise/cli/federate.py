@@ -127,7 +127,7 @@ def join(
     if kind not in ("horizontal", "vertical") or (kind == "horizontal" and (column or spec)):
         raise InputError(f"the kind is {kind!r}; expected horizontal, or vertical, which alone takes --id and --spec")
     with needing("federated"):
-        from tidewise.data.log import Log
+        from tidewise.data.stream.log import Log
         from tidewise.train.federation.meeting import Meeting
 
         if kind == "horizontal":
@@ -159,7 +159,7 @@ def fetch(
     with needing("federated"):
         from tidewise.contracts.bundle import MANIFEST
         from tidewise.contracts.model import Bundle
-        from tidewise.data.log import Log
+        from tidewise.data.stream.log import Log
         from tidewise.train.federation.meeting import Meeting
         from tidewise.train.federation.vectors import fetch_vectors
 

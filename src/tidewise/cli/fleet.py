@@ -216,7 +216,7 @@ def simulate(
     """Run the scheduler's policy, and two published ones, over traces of spare capacity."""
     from dataclasses import asdict
 
-    from tidewise.data.supply import Supply, read_supply
+    from tidewise.data.inputs.supply import Supply, read_supply
     from tidewise.lab.fleet import comparison, made_up
     from tidewise.lab.fleet.machines import Scene
 

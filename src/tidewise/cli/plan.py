@@ -14,7 +14,7 @@ def plan(
     report: Annotated[Path | None, Option(help="Draw the value-cost frontier in this HTML file.")] = None,
 ) -> None:
     """Find the most value that a budget can buy, and the gain over one fixed tier."""
-    from tidewise.data.plan_log import read_plan_log
+    from tidewise.data.inputs.plan_log import read_plan_log
     from tidewise.lab.planning import Planning, parse_budget
 
     keep_inputs(report, log)

@@ -25,7 +25,7 @@ def profile(
 ) -> None:
     """Find which settings of a service are worth their cost, by their agreement with the dearest one."""
     from tidewise.contracts.urls import http_url
-    from tidewise.data.trace import read_parameters
+    from tidewise.data.inputs.trace import read_parameters
     from tidewise.lab import profiling
     from tidewise.lab.endpoint import Endpoint
     from tidewise.lab.fitting import check_out

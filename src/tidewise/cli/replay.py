@@ -30,7 +30,7 @@ def replay(
 ) -> None:
     """Send open-loop load, and count latency from each request's planned time."""
     from tidewise.contracts.urls import http_url
-    from tidewise.data.trace import read_parameters, read_trace
+    from tidewise.data.inputs.trace import read_parameters, read_trace
     from tidewise.lab import schedule
     from tidewise.lab.run import Run
     from tidewise.lab.run_report import outcome_grid, write_run_report

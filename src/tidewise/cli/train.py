@@ -108,7 +108,7 @@ def train(
 
 
 def tell_of_unread(*logs: Path | None) -> None:
-    from tidewise.data.folders import passed_over
+    from tidewise.data.files.folders import passed_over
 
     for folder in filter(Path.is_dir, filter(None, logs)):
         if names := [str(file.relative_to(folder)) for file in passed_over(folder)]:

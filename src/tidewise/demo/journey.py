@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-from tidewise.data.table import database
+from tidewise.data.sql.table import database
 from tidewise.recommend.history import Catalogue, Purchases
 
 LAST_TRAINING_WEEK = 43

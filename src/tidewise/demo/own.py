@@ -9,8 +9,8 @@ from pyarrow import parquet
 
 from tidewise._errors import InputError
 from tidewise.contracts.durable import digest, replacing
-from tidewise.data.cells import numbers, seconds
-from tidewise.data.table import Table, open_table
+from tidewise.data.sql.columns import numbers, seconds
+from tidewise.data.sql.table import Table, open_table
 from tidewise.demo.journey import LAST_TRAINING_WEEK
 from tidewise.train.inference import ITEMS, USERS
 from tidewise.train.recommender.ranking import LABEL_WEEKS, SHOWN

@@ -12,8 +12,8 @@ from tidewise.allocate.problem import Floats
 from tidewise.contracts.curves import Curve, CurvesFile
 from tidewise.contracts.durable import replacing
 from tidewise.curves.learning import Learned
-from tidewise.data.decisions import Decisions
-from tidewise.data.plan_log import PlanLog, write_plan_log
+from tidewise.data.inputs.decisions import Decisions
+from tidewise.data.inputs.plan_log import PlanLog, write_plan_log
 
 
 def curves_file(tiers: Sequence[str], fit: Fit, learned: Learned | None, **more: Any) -> CurvesFile:

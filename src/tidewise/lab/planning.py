@@ -10,7 +10,7 @@ from tidewise._errors import InputError
 from tidewise.allocate.frontier import frontier, gain_over_fixed
 from tidewise.allocate.price import ROUNDING
 from tidewise.allocate.solver import solve
-from tidewise.data.plan_log import PlanLog
+from tidewise.data.inputs.plan_log import PlanLog
 from tidewise.lab.report import Grid, Section, chart, write_report
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.allocate.problem import Floats
-from tidewise.data.trace import Trace
+from tidewise.data.inputs.trace import Trace
 
 MAX_REQUESTS = 20_000_000
 MAX_SECONDS = 24 * 3600

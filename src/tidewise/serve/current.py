@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tidewise.contracts.model import Bundle
-from tidewise.data.blocks import RequestBlock
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.blocks import RequestBlock
+from tidewise.data.stream.parsing import Parser
 from tidewise.features.pooling import Tokens
 from tidewise.features.scorer import Scorer
 from tidewise.serve.swapping import Swapping

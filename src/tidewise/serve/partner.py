@@ -8,9 +8,9 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.spec import Cells, Rows
-from tidewise.data.blocks import Block
-from tidewise.data.log import Log
-from tidewise.data.parsing import Chunk
+from tidewise.data.stream.blocks import Block
+from tidewise.data.stream.log import Log
+from tidewise.data.stream.parsing import Chunk
 from tidewise.data.writing import APOSTROPHE, FORMULA_STARTS
 from tidewise.features import index
 from tidewise.features.ids import id_keys

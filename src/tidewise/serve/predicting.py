@@ -14,10 +14,10 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, RESULTS, SCORE
 from tidewise.contracts.spec import Rows, Spec
-from tidewise.data.blocks import Source, TextBlock, read_json
-from tidewise.data.edges import NODES
-from tidewise.data.log import Log
-from tidewise.data.parsing import Chunk, Parser
+from tidewise.data.inputs.edges import NODES
+from tidewise.data.stream.blocks import Source, TextBlock, read_json
+from tidewise.data.stream.log import Log
+from tidewise.data.stream.parsing import Chunk, Parser
 from tidewise.data.writing import class_columns, inert, vector_columns
 from tidewise.features.scorer import Scorer
 from tidewise.serve.misnamed import FieldCounts, harmless_fields

@@ -9,7 +9,7 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Rows
-from tidewise.data.blocks import RequestBlock, read_json
+from tidewise.data.stream.blocks import RequestBlock, read_json
 from tidewise.features.pooling import Tokens
 from tidewise.features.transform import Inherited
 from tidewise.serve.current import Model

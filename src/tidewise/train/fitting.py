@@ -14,8 +14,8 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import Bundle
-from tidewise.data.log import STDIN, Log
-from tidewise.data.pipe import Pipe
+from tidewise.data.stream.log import STDIN, Log
+from tidewise.data.stream.pipe import Pipe
 from tidewise.features.scorer import Scorer
 from tidewise.train.client import Contact, ShardClient
 from tidewise.train.export import bundle_of, with_int8

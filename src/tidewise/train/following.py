@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tidewise.contracts.model import Bundle
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.train.export import bundle_of, outgrown
 from tidewise.train.group import Group
 from tidewise.train.job import Job

@@ -14,9 +14,9 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.curves import label as spelt
 from tidewise.contracts.spec import LIST_SEPARATOR, Feature, Label, Spec, Tower
-from tidewise.data import spelling
-from tidewise.data.blocks import Block, Source
-from tidewise.data.sampling import Sample
+from tidewise.data.cells import spelling
+from tidewise.data.stream.blocks import Block, Source
+from tidewise.data.stream.sampling import Sample
 from tidewise.train.labels import OneClassError as OneClassError
 from tidewise.train.labels import infer_label as infer_label
 

@@ -14,9 +14,9 @@ from tidewise.contracts.checkpoint import FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import GRAPH_MODELS, Bundle, holds_a_model
 from tidewise.contracts.position import Position
 from tidewise.contracts.spec import Label, Spec
-from tidewise.data.log import BLOCK_ROWS, STDIN, Log
-from tidewise.data.parsing import class_of
-from tidewise.data.sampling import Sample
+from tidewise.data.stream.log import BLOCK_ROWS, STDIN, Log
+from tidewise.data.stream.parsing import class_of
+from tidewise.data.stream.sampling import Sample
 from tidewise.train.inference import ITEMS, LABELS, USERS, column_named, infer_spec
 from tidewise.train.labels import infer_label, label_of
 from tidewise.train.models import recipe_of, settings_of

@@ -8,8 +8,8 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.spec import Label
-from tidewise.data.blocks import Block
-from tidewise.data.parsing import Chunk, class_of
+from tidewise.data.stream.blocks import Block
+from tidewise.data.stream.parsing import Chunk, class_of
 
 YES = {"true", "t", "yes", "y", "positive", "pos", "on", "+", "click", "clicked", "converted"}
 NO = {"false", "f", "no", "n", "negative", "neg", "off", "-", "none"}

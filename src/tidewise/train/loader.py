@@ -19,10 +19,10 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.position import Position
 from tidewise.contracts.spec import Spec
-from tidewise.data.blocks import Block
-from tidewise.data.log import Log
-from tidewise.data.mixing import Mixture
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.blocks import Block
+from tidewise.data.stream.log import Log
+from tidewise.data.stream.mixing import Mixture
+from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 from tidewise.features.pooling import Tokens
 from tidewise.features.transform import Transform

@@ -10,10 +10,10 @@ from tidewise._errors import InputError
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.position import Mark, Part, Position
 from tidewise.contracts.spec import Spec
-from tidewise.data.blocks import Block
-from tidewise.data.log import Log
-from tidewise.data.marks import GONE, UNREADABLE, is_parquet, with_checksums
-from tidewise.data.parsing import Chunk, Parser
+from tidewise.data.files.marks import GONE, UNREADABLE, is_parquet, with_checksums
+from tidewise.data.stream.blocks import Block
+from tidewise.data.stream.log import Log
+from tidewise.data.stream.parsing import Chunk, Parser
 from tidewise.train.shuffling import HELD_OF_ROWS, buckets_for
 
 AFRESH = "to start afresh, leave out --resume"

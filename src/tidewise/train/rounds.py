@@ -10,9 +10,9 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.position import Mark, Part, Position
-from tidewise.data.blocks import Block
-from tidewise.data.log import ChangedError, Log
-from tidewise.data.pipe import Pipe
+from tidewise.data.stream.blocks import Block
+from tidewise.data.stream.log import ChangedError, Log
+from tidewise.data.stream.pipe import Pipe
 from tidewise.train.group import Group
 from tidewise.train.job import Job
 from tidewise.train.loader import Step

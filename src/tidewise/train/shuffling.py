@@ -22,11 +22,11 @@ from pydantic import BaseModel
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.durable import commit
 from tidewise.contracts.position import Position
-from tidewise.data import cutting
-from tidewise.data import log as logs
-from tidewise.data.blocks import Block, Source
-from tidewise.data.mixing import Mixture, Records
-from tidewise.data.parsing import Parser
+from tidewise.data.stream import cutting
+from tidewise.data.stream import log as logs
+from tidewise.data.stream.blocks import Block, Source
+from tidewise.data.stream.mixing import Mixture, Records
+from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 
 FOLDER, CONTENTS = ".shuffled", "contents.json"

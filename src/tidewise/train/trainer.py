@@ -15,7 +15,7 @@ from tidewise.contracts import checkpoint as stored
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.checkpoint import Checkpoint, Course
 from tidewise.contracts.position import Position
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.features.pooling import pool, unpool
 from tidewise.train.group import Group
 from tidewise.train.job import Job, Start

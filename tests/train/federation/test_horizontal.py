@@ -8,8 +8,8 @@ import pytest
 from tests.train.logs import auc_of, clicks, predicted, write
 from tidewise._errors import InputError
 from tidewise.contracts.model import Bundle
-from tidewise.data.blocks import RequestBlock
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.blocks import RequestBlock
+from tidewise.data.stream.parsing import Parser
 from tidewise.features.scorer import Scorer
 from tidewise.lab.servers import free_port
 from tidewise.train.federation import common, party, secure

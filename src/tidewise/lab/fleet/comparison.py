@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from tidewise.control.fleet.planner import Planner
-from tidewise.data.supply import Supply
+from tidewise.data.inputs.supply import Supply
 from tidewise.lab.fleet.machines import Scene
 from tidewise.lab.fleet.peers import Greedy, UniformProgress
 from tidewise.lab.fleet.world import KINDS, Outcome, World

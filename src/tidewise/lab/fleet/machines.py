@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tidewise.allocate.problem import Floats
 from tidewise.control.fleet.capacity import DAY_S, HOUR_S, PRICES, Kind, Nodes, Pool, Shape
 from tidewise.control.yielding import SATURATED
-from tidewise.data.supply import Lives, Series, Supply
+from tidewise.data.inputs.supply import Lives, Series, Supply
 
 STEP_S = 300.0
 DAY_STEPS = int(DAY_S // STEP_S)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tidewise.control.fleet.capacity import DAY_S, HOUR_S
-from tidewise.data.supply import Lives, Series, Supply
+from tidewise.data.inputs.supply import Lives, Series, Supply
 
 DAYS, NAME = 60, "made up"
 # The median hours for which each zone is up, and down.

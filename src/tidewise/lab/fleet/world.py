@@ -14,7 +14,7 @@ from tidewise.control.fleet.capacity import DAY_S, HOUR_S, PRICES, SHARD, Cluste
 from tidewise.control.fleet.placement import REMOTE_SPEED, Placement
 from tidewise.control.fleet.planner import Planner
 from tidewise.control.fleet.profiles import DailyPattern, Profiles
-from tidewise.data.supply import Supply
+from tidewise.data.inputs.supply import Supply
 from tidewise.lab.fleet.machines import DAY_STEPS, STEP_S, Machines, Scene
 
 LENGTHS_S, DEADLINE, RESTART_S = (1 * HOUR_S, 48 * HOUR_S), 1.5, 300.0

@@ -10,7 +10,7 @@ from tidewise._errors import InputError
 from tidewise.allocate.problem import Floats
 from tidewise.contracts.scenario import MAX_SCENARIOS
 from tidewise.control.forecast import DAY_S, SLOTS, Forecast
-from tidewise.data.trace import Trace, read_trace
+from tidewise.data.inputs.trace import Trace, read_trace
 from tidewise.lab.schedule import from_steps, from_trace
 from tidewise.lab.simulation.topology import Topology, Traffic
 

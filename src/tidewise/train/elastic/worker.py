@@ -16,7 +16,7 @@ import numpy as np
 
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.features import index
 from tidewise.train.client import Contact
 from tidewise.train.cluster import node_address

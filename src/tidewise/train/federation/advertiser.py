@@ -14,8 +14,8 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.spec import Feature, Label, Rows, Spec
-from tidewise.data.blocks import Block
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.blocks import Block
+from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
 from tidewise.train.federation.common import check, settings_for, telling

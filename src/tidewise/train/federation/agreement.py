@@ -8,8 +8,8 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Feature, Spec
-from tidewise.data.log import Log
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.log import Log
+from tidewise.data.stream.parsing import Parser
 from tidewise.train.federation.link import Link
 from tidewise.train.federation.secure import LEAST_PARTIES, Aggregator, Contributor
 

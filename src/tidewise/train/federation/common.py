@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tidewise._errors import InputError
-from tidewise.data.log import BLOCK_ROWS
+from tidewise.data.stream.log import BLOCK_ROWS
 from tidewise.train.dispatch import check_settings
 from tidewise.train.federation.link import Link
 from tidewise.train.job import LEAST_BATCH, LEAST_STEPS, Job

@@ -11,7 +11,7 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint, Position
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.spec import Spec
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.features import index
 from tidewise.train.federation.agreement import shared_places, with_common_scales, without_statistics
 from tidewise.train.federation.common import check, settings_for, telling

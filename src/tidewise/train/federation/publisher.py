@@ -13,9 +13,9 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.model import PUBLISHER, Bundle
 from tidewise.contracts.spec import Spec
-from tidewise.data.blocks import Block
-from tidewise.data.log import BLOCK_ROWS
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.blocks import Block
+from tidewise.data.stream.log import BLOCK_ROWS
+from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
 from tidewise.train.dense import Dense

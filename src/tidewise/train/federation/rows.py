@@ -8,8 +8,8 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Feature, Label
-from tidewise.data.blocks import Block
-from tidewise.data.log import Log
+from tidewise.data.stream.blocks import Block
+from tidewise.data.stream.log import Log
 from tidewise.features import index
 from tidewise.features.hashing import EMPTY
 from tidewise.features.ids import id_keys

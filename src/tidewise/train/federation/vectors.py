@@ -10,7 +10,7 @@ from pyarrow import csv
 from tidewise._errors import InputError
 from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import PUBLISHER, Bundle
-from tidewise.data.parsing import Chunk, Parser
+from tidewise.data.stream.parsing import Chunk, Parser
 from tidewise.data.writing import inert
 from tidewise.features.scorer import Scorer
 from tidewise.train.federation.advertiser import received_vectors

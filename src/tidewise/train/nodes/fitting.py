@@ -11,7 +11,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint
 from tidewise.contracts.spec import Spec
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.parsing import Parser
 from tidewise.features.pooling import Tokens
 from tidewise.features.transform import Transform
 from tidewise.train.fitting import Outcome, _absolute

@@ -13,11 +13,11 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import RESULTS
 from tidewise.contracts.spec import Feature, Rows, Spec
-from tidewise.data import scanning
-from tidewise.data.blocks import Block, RequestBlock, as_arrow
-from tidewise.data.edges import ENDS, NODES, WEIGHT, edge_blocks
-from tidewise.data.log import Log
-from tidewise.data.parsing import NO_SPARSE, Chunk, Parser
+from tidewise.data.inputs.edges import ENDS, NODES, WEIGHT, edge_blocks
+from tidewise.data.stream import scanning
+from tidewise.data.stream.blocks import Block, RequestBlock, as_arrow
+from tidewise.data.stream.log import Log
+from tidewise.data.stream.parsing import NO_SPARSE, Chunk, Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
 from tidewise.train.inference import ITEMS, LABELS, USERS, column_named

@@ -7,8 +7,8 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.data.parsing import class_of
-from tidewise.data.spelling import ABSENT
+from tidewise.data.cells.spelling import ABSENT
+from tidewise.data.stream.parsing import class_of
 from tidewise.features import index
 from tidewise.train.inference import LABELS, OneClassError, column_named
 from tidewise.train.job import Job

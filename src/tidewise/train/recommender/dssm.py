@@ -11,8 +11,8 @@ from pyarrow import parquet
 
 from tidewise.contracts.previous import PREVIOUS
 from tidewise.contracts.spec import Feature, Spec
-from tidewise.data.log import Log
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.log import Log
+from tidewise.data.stream.parsing import Parser
 from tidewise.features.scorer import Scorer
 from tidewise.recommend.history import Array, Catalogue, Matrix, Purchases
 from tidewise.train.fitting import fit

@@ -8,7 +8,7 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.checkpoint import FOLDER, Position
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.features.scorer import Scorer
 from tidewise.train.cluster import node_address
 from tidewise.train.fitting import Outcome, _absolute

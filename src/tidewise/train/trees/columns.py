@@ -16,8 +16,8 @@ import numpy as np
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.compiled import kernel
 from tidewise.contracts.spec import Spec
-from tidewise.data.blocks import RequestBlock
-from tidewise.data.parsing import Parser
+from tidewise.data.stream.blocks import RequestBlock
+from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 from tidewise.features.pooling import pool
 from tidewise.features.transform import Transform

@@ -21,7 +21,7 @@ from tidewise.contracts.durable import digest, replacing
 from tidewise.contracts.model import GRAPH_MODELS, Bundle
 from tidewise.contracts.previous import manifest_of, remove_model
 from tidewise.contracts.spec import Spec
-from tidewise.data.log import Log
+from tidewise.data.stream.log import Log
 from tidewise.features.scorer import Scorer
 from tidewise.train import dispatch
 from tidewise.train.fitting import Outcome, StoppedError

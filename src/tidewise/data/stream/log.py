@@ -14,12 +14,12 @@ import pyarrow as pa
 
 from tidewise._errors import InputError
 from tidewise.contracts.position import Mark, Part
-from tidewise.data import marks as identity
-from tidewise.data.blocks import Block, ParquetBlock, Source
-from tidewise.data.cutting import READ_BYTES, Cutter, Fill, layout_of
-from tidewise.data.folders import data_files
-from tidewise.data.layout import Layout, first_lines
-from tidewise.data.marks import GONE, Checksums, is_parquet, is_zipped
+from tidewise.data.files import marks as identity
+from tidewise.data.files.folders import data_files
+from tidewise.data.files.layout import Layout, first_lines
+from tidewise.data.files.marks import GONE, Checksums, is_parquet, is_zipped
+from tidewise.data.stream.blocks import Block, ParquetBlock, Source
+from tidewise.data.stream.cutting import READ_BYTES, Cutter, Fill, layout_of
 
 BLOCK_ROWS = 2**17
 SETTLED_S = 2.0  # a gzip or Parquet file cannot be read in part, so a followed one must have been still for this long

@@ -11,9 +11,9 @@ from pydantic import BaseModel, Field, NonNegativeInt
 from tidewise._errors import InputError
 from tidewise.allocate.problem import Floats
 from tidewise.contracts.stored import read_json
-from tidewise.data.cells import numbers, seconds
-from tidewise.data.table import open_table
-from tidewise.data.trace import TIME
+from tidewise.data.inputs.trace import TIME
+from tidewise.data.sql.columns import numbers, seconds
+from tidewise.data.sql.table import open_table
 
 MAX_BYTES, MAX_FILES, MAX_SLOTS, LONGEST_S = 2**26, 200, 1000, 2 * 366 * 86_400
 USE_STEP_S, LEAST_S = 300.0, 3600.0

@@ -9,9 +9,9 @@ from tidewise._errors import InputError
 from tidewise.allocate.problem import Floats, Ints
 from tidewise.contracts.curves import tier_key
 from tidewise.contracts.durable import replacing
-from tidewise.data.cells import numbers
-from tidewise.data.layout import MAX_ROWS
-from tidewise.data.table import Coded, Table, database, open_table
+from tidewise.data.files.layout import MAX_ROWS
+from tidewise.data.sql.columns import numbers
+from tidewise.data.sql.table import Coded, Table, database, open_table
 
 MAX_TIERS = 256
 

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.position import Mark
-from tidewise.data import scanning
-from tidewise.data.blocks import Block, Source, TextBlock, column_text
-from tidewise.data.layout import Layout
+from tidewise.data.files.layout import Layout
+from tidewise.data.stream import scanning
+from tidewise.data.stream.blocks import Block, Source, TextBlock, column_text
 
 
 class Records(NamedTuple):

@@ -17,8 +17,8 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.position import Mark
 from tidewise.contracts.spec import LIST_SEPARATOR, Cells
-from tidewise.data import scanning
-from tidewise.data.layout import MAX_COLUMNS, Layout
+from tidewise.data.files.layout import MAX_COLUMNS, Layout
+from tidewise.data.stream import scanning
 
 LIBSVM_COLUMNS = ("label", "features")
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tidewise.contracts.position import Mark
-from tidewise.data.blocks import Block, Source, TextBlock
-from tidewise.data.cutting import READ_BYTES, Cutter, layout_of
-from tidewise.data.layout import HEAD_LINES, MAX_LINE
-from tidewise.data.log import BLOCK_ROWS, STDIN, Log
+from tidewise.data.files.layout import HEAD_LINES, MAX_LINE
+from tidewise.data.stream.blocks import Block, Source, TextBlock
+from tidewise.data.stream.cutting import READ_BYTES, Cutter, layout_of
+from tidewise.data.stream.log import BLOCK_ROWS, STDIN, Log
 
 PIPE_WAIT_S = 0.5
 

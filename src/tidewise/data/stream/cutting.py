@@ -10,9 +10,9 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.position import Mark
-from tidewise.data import scanning
-from tidewise.data.blocks import LIBSVM_COLUMNS, Source, TextBlock
-from tidewise.data.layout import MAX_LINE, Layout, text_layout
+from tidewise.data.files.layout import MAX_LINE, Layout, text_layout
+from tidewise.data.stream import scanning
+from tidewise.data.stream.blocks import LIBSVM_COLUMNS, Source, TextBlock
 
 BLOCK_BYTES, READ_BYTES = 2**26, 2**20
 LIBSVM = re.compile(r"\s*([^\s:,;{]+\s+)?(qid:\S+\s+)?\d+:[-+.\deE]+(\s|#|$)")

@@ -12,10 +12,10 @@ from tidewise._errors import InputError
 from tidewise.allocate.curves import Evidence
 from tidewise.allocate.problem import Floats, Ints
 from tidewise.contracts.curves import MAX_GROUPS, Feature, feature_column, label
-from tidewise.data.cells import numbers, numbers_or_nan
-from tidewise.data.layout import MAX_ROWS
-from tidewise.data.plan_log import ordered_tiers, refuse_repeats
-from tidewise.data.table import Coded, Table, open_table
+from tidewise.data.files.layout import MAX_ROWS
+from tidewise.data.inputs.plan_log import ordered_tiers, refuse_repeats
+from tidewise.data.sql.columns import numbers, numbers_or_nan
+from tidewise.data.sql.table import Coded, Table, open_table
 
 IDENTITY = {"id": ("request", "request_id", "request id")}
 VALUE = {"value": ("revenue", "outcome")}

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tidewise._errors import InputError
 from tidewise.contracts.position import Mark
-from tidewise.data.blocks import Block, Source
-from tidewise.data.cutting import Cutter
-from tidewise.data.layout import Layout, first_lines
-from tidewise.data.log import BLOCK_ROWS, Log
+from tidewise.data.files.layout import Layout, first_lines
+from tidewise.data.stream.blocks import Block, Source
+from tidewise.data.stream.cutting import Cutter
+from tidewise.data.stream.log import BLOCK_ROWS, Log
 
 ENDS = (
     ("src", "dst"),

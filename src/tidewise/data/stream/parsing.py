@@ -13,9 +13,9 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.curves import label
 from tidewise.contracts.spec import Label, Rows, Sparse, Spec
-from tidewise.data import spelling
-from tidewise.data.blocks import Block, column_text
-from tidewise.data.decimals import plain_numbers
+from tidewise.data.cells import spelling
+from tidewise.data.cells.decimals import plain_numbers
+from tidewise.data.stream.blocks import Block, column_text
 
 LARGEST = float(np.finfo(np.float32).max)
 EVIDENCE = 20_000  # rows of a block that are looked at to learn how its file writes decimals

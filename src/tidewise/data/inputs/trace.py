@@ -7,8 +7,8 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.allocate.problem import Floats
-from tidewise.data.cells import numbers, seconds
-from tidewise.data.table import open_table
+from tidewise.data.sql.columns import numbers, seconds
+from tidewise.data.sql.table import open_table
 
 TIME = {"time": ("timestamp", "period", "arrival", "datetime", "date", "minute", "seconds", "second", "ts", "t")}
 COUNT = {"count": ("requests", "arrivals", "hits")}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tidewise.allocate.problem import Floats
-from tidewise.data.table import Table
+from tidewise.data.sql.table import Table
 
 EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 and 1.234
 EPOCH_UNITS = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))  # above these sizes a Unix time is in ns, us or ms

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tidewise._errors import InputError
 from tidewise.allocate.problem import Ints
 from tidewise.contracts.curves import label
-from tidewise.data.layout import MAX_ROWS, Layout, Wanted, copy_rows, line_of, locate, text_layout, too_many_rows
+from tidewise.data.files.layout import MAX_ROWS, Layout, Wanted, copy_rows, line_of, locate, text_layout, too_many_rows
 
 BLANKS = "' \t\u00a0'"  # as SQL
 BEYOND = [f"beyond{place}" for place in range(4)]  # room to catch cells that the header has no name for

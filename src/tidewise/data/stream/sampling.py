@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.data import scanning
-from tidewise.data.blocks import Block, Source, as_arrow
-from tidewise.data.parsing import Chunk
-from tidewise.data.spelling import ABSENT
+from tidewise.data.cells.spelling import ABSENT
+from tidewise.data.stream import scanning
+from tidewise.data.stream.blocks import Block, Source, as_arrow
+from tidewise.data.stream.parsing import Chunk
 
 SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 2_000_000
 READ_CELLS = 2**20  # at a time

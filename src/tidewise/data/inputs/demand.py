@@ -8,10 +8,10 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.allocate.capacity import Sample, Traffic
 from tidewise.allocate.problem import Floats, Ints
-from tidewise.data.cells import numbers, seconds
-from tidewise.data.plan_log import MAX_TIERS, read_plan_log
-from tidewise.data.table import Table, open_table
-from tidewise.data.trace import Trace
+from tidewise.data.inputs.plan_log import MAX_TIERS, read_plan_log
+from tidewise.data.inputs.trace import Trace
+from tidewise.data.sql.columns import numbers, seconds
+from tidewise.data.sql.table import Table, open_table
 
 SAMPLED = 100_000  # requests; the error of their mean is then far under the model's own
 ARRIVALS_BIN_S = 1.0  # a queue evens out shorter bursts

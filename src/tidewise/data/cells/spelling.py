@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from tidewise.data.cells import CALENDARS, CLOCKS, EITHER, EPOCH_UNITS, SERIAL_DAYS, number_pattern
+from tidewise.data.sql.columns import CALENDARS, CLOCKS, EITHER, EPOCH_UNITS, SERIAL_DAYS, number_pattern
 
 ABSENT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N", "?", "-")
 NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in ".,"}

@@ -1,0 +1,1 @@
+"""What a cell means. Both readers follow these rules."""

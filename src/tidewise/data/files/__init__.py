@@ -1,0 +1,1 @@
+"""Which files are data, how each is laid out, and how it is known again."""

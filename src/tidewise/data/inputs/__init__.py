@@ -1,0 +1,1 @@
+"""What the commands read, one module for each kind of input."""
