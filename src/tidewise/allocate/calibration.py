@@ -25,7 +25,7 @@ class Step(NamedTuple):
 
 
 class Calibration(NamedTuple):
-    level: float
+    level: float  # times what the model expects at the lowest tier
     steps: tuple[Step | None, ...]  # for each tier but the lowest; None where it earns nothing more
 
     @property
@@ -73,7 +73,7 @@ def calibrate(expected: Floats, earned: Floats, seen: Floats, weights: Floats | 
         error = float(np.linalg.norm(weights * (gains - gain))) + 1e-9 * level * abs(lowest)
         if abs(gain - said) < SURE * error or gain < said:
             trust = (DOUBT * said) ** 2 / ((DOUBT * said) ** 2 + error**2)
-            refuted = gain < SURE * error and said - gain > SURE * error
+            refuted = gain < min((SURE + 1) * error, said / 2) and said - gain > SURE * error
             gain = 0.0 if refuted else said + trust * (gain - said)
             if refuted or gain <= 0 < said:
                 steps.append(None)
@@ -81,4 +81,5 @@ def calibrate(expected: Floats, earned: Floats, seen: Floats, weights: Floats | 
         share = min(gain / said, 1.0) if said > 0 else 1.0
         steps.append(Step(level * share, (gain - share * said) / lowest if lowest > 0 else 0.0))
         last = tier
-    return Calibration(level, tuple(steps))
+    earned_lowest = float(weights @ estimates[:, 0])
+    return Calibration(earned_lowest / lowest if earned_lowest > 0 < lowest else level, tuple(steps))

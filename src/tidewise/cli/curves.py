@@ -11,7 +11,9 @@ FEW_SAMPLES = 100  # under this, a tier's mean is uncertain by a tenth or more o
 
 def curves(
     decisions: Annotated[Path, Argument(help="An agent's decision log, or scores: request, tier, value, cost.")],
-    outcomes: Annotated[Path | None, Option(help="What requests earned: columns id and value.")] = None,
+    outcomes: Annotated[
+        Path | None, Option(help="What requests earned: columns id and value, and for scores tier.")
+    ] = None,
     out: Annotated[Path, Option(help="The curves file. A log for plan is written beside it.")] = Path("curves.json"),
     by: Annotated[
         list[str] | None,
@@ -39,7 +41,7 @@ def curves(
     learned = learn(read.evidence, read.features) if features else None
     log = write_curves(read, fit, learned, out)
     for note in read.notes:
-        notes.print(note)
+        notes.print(printable(note))
     if not read.evidence.paired and fit.samples.min() < FEW_SAMPLES:
         thin = printable(read.tiers[fit.samples.argmin()])
         notes.print(f"Tier {thin} has few samples, so its value is uncertain. Log for longer, or explore more.")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, model_validator
 
 from tidewise.contracts.stored import read_json
 
@@ -54,6 +54,8 @@ class FeatureModel(BaseModel, frozen=True):
     """For each column: on the log of the value's level, then on its shape at each tier, then the same for the cost."""
     rising: bool
     """A dearer tier is never taken to earn less."""
+    unearned: tuple[PositiveInt, ...] = ()
+    """Except for these, which outcomes showed to earn nothing more."""
 
 
 class CurvesFile(BaseModel, frozen=True, title="curves"):
@@ -78,6 +80,8 @@ class CurvesFile(BaseModel, frozen=True, title="curves"):
             shape = 1 + sum(len(each.knots) + len(each.keys) for each in self.model.terms), 2 + 2 * len(self.tiers)
             if len(self.model.weights) != shape[0] or {*map(len, self.model.weights)} != {shape[1]}:
                 raise ValueError(f"the model does not have {shape[0]} rows of {shape[1]} weights")
+            if max(self.model.unearned, default=0) >= len(self.tiers):
+                raise ValueError("the model names a tier that the file lacks")
         return self
 
     @classmethod

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tidewise.allocate.calibration import SHORT
 from tidewise.contracts.curves import CurvesFile, FeatureModel, group_key
 from tidewise.curves.encoding import Encoder
 
@@ -17,7 +18,7 @@ MOST_LOG_LEVEL = 7.0  # a request is taken to be at most a thousand times the us
 
 class Predictor:
     def __init__(self, model: FeatureModel) -> None:
-        self._encode, self._rising = Encoder(model.terms), model.rising
+        self._encode, self._rising, self._unearned = Encoder(model.terms), model.rising, model.unearned
         self._weights, self._tiers = np.array(model.weights), len(model.weights[0]) // 2 - 1
 
     def __call__(self, features: Mapping[Any, Any]) -> tuple[list[float], list[float]] | None:
@@ -30,6 +31,8 @@ class Predictor:
         size = math.exp(min(max(sums[self._tiers + 1], -MOST_LOG_LEVEL), MOST_LOG_LEVEL))
         shape = sums[1 : self._tiers + 1]
         values = [worth * each for each in (accumulate(shape, max) if self._rising else shape)]
+        for tier in self._unearned:
+            values[tier] = SHORT * max(values[:tier])
         return values, [size * each if each > 0 else 0.0 for each in sums[self._tiers + 2 :]]
 
 

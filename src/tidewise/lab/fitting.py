@@ -1,12 +1,14 @@
 """From decisions to a curves file and a log for `plan`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tidewise._errors import InputError
+from tidewise.allocate.calibration import below_cheaper
 from tidewise.allocate.curves import Fit
 from tidewise.allocate.problem import Floats
 from tidewise.contracts.curves import Curve, CurvesFile
@@ -24,6 +26,13 @@ def curves_file(tiers: Sequence[str], fit: Fit, learned: Learned | None, **more:
 
 def write_curves(decisions: Decisions, fit: Fit, learned: Learned | None, path: Path) -> Path:
     """Returns the log, which lies beside the curves and gives each request its own or its group's curve."""
+    unearned = decisions.unearned
+    fit = replace(
+        fit, values=below_cheaper(fit.values, unearned), overall_values=below_cheaper(fit.overall_values, unearned)
+    )
+    if learned and learned.model:
+        model = learned.model.model_copy(update={"unearned": unearned})
+        learned = replace(learned, model=model, values=below_cheaper(learned.values, unearned))
     parts = zip(decisions.groups, fit.values, fit.costs, strict=True)
     groups = {key: _curve(values, costs) for key, values, costs in parts if key}
     curves = curves_file(decisions.tiers, fit, learned, by=decisions.by, groups=groups)

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidewise._errors import InputError
+from tidewise.allocate.calibration import Calibration, calibrate
 from tidewise.allocate.curves import Evidence
 from tidewise.allocate.problem import Floats, Ints
-from tidewise.contracts.curves import MAX_GROUPS, Feature, feature_column, label
+from tidewise.contracts.curves import MAX_GROUPS, Feature, feature_column, label, tier_key
 from tidewise.data.files.layout import MAX_ROWS
 from tidewise.data.inputs.plan_log import ordered_tiers, refuse_repeats
 from tidewise.data.sql.columns import numbers, numbers_or_nan
@@ -31,6 +32,7 @@ class Decisions:
     groups: list[str]  # their keys in a curves file
     notes: list[str]
     features: list[dict[str, Any]]  # of each request, if any were asked for
+    unearned: tuple[int, ...]  # the tiers that outcomes showed to earn nothing more
 
 
 def read_decisions(
@@ -47,7 +49,7 @@ def read_decisions(
     optional |= {
         column: () for name in {*bins, *features} - {*plain} for column in (feature_column(name), name)
     } | VALUE
-    required = ["tier", "cost", *plain, *(["probability"] if outcomes else [])]
+    required = ["tier", "cost", *plain]
     optional = {name: others for name, others in optional.items() if name not in (*required, *IDENTITY)}
     with open_table(path, {**IDENTITY, **dict.fromkeys(required, ())}, optional) as table:
         _keep_knob(table, knob)
@@ -59,7 +61,9 @@ def read_decisions(
         requests, notes = table.identities("id"), list[str]()
         if (requests.max() + 1) * len(names) > MAX_ROWS:
             raise InputError(f"{path} has more than {MAX_ROWS:,} pairs of request and tier; use a sample")
-        if outcomes:
+        if outcomes and "probability" not in table and "value" not in table:
+            raise InputError(f"{path} has no column 'probability', as a decision log has, nor 'value', as scores have")
+        if outcomes and "probability" in table:
             values = _join(table, outcomes, notes)
         elif "value" in table:
             values = numbers(table, "value")
@@ -71,11 +75,24 @@ def read_decisions(
             weights = weights / _probabilities(table, names)
         else:
             _require_every_tier(table, requests, tiers, names)
+        calibration = None
+        if outcomes and "probability" not in table:
+            expected = np.empty((requests.max() + 1, len(names)))
+            expected[requests, tiers] = values
+            calibration = _calibration(table, requests, names, expected, outcomes)
+            values = calibration.apply(expected)[requests, tiers]
+            notes.append(f"By the outcomes, the lowest tier earns {calibration.level:.3g} times its score.")
+            notes += [
+                f"Tier {names[at]} earned no more than a cheaper one, and will not be bought."
+                for at in calibration.unearned
+            ]
         evidence = Evidence(requests, groups.codes, tiers, values, costs, weights, paired="probability" not in table)
         firsts = np.unique(requests, return_index=True)[1]
         columns = [_cells(table, _column(table, name))[firsts].tolist() for name in features]
     described = [dict(zip(features, cells, strict=True)) for cells in zip(*columns, strict=True)]
-    return Decisions(evidence, names, by_features, groups.labels, notes, described)
+    return Decisions(
+        evidence, names, by_features, groups.labels, notes, described, calibration.unearned if calibration else ()
+    )
 
 
 def _column(table: Table, name: str) -> str:
@@ -143,6 +160,28 @@ def _join(decisions: Table, path: Path, notes: list[str]) -> Floats:
         raise InputError(f"no ID in {path} (such as {ids[0]!r}) is in {decisions.path} (such as {served[0]!r})")
     notes.append(f"{matched:,} of the {len(earned):,} IDs with an outcome are in the log; other decisions earned 0.")
     return np.array([earned.get(each, 0.0) for each in served])
+
+
+def _calibration(scores: Table, requests: Ints, tiers: list[str], expected: Floats, path: Path) -> Calibration:
+    """The file has what some of the requests earned, at one tier each or at several."""
+    rows = dict(zip(map(label, scores.texts("id")), requests.tolist(), strict=True))
+    places = {tier_key(name): place for place, name in enumerate(tiers)}
+    with open_table(path, {**IDENTITY, "tier": (), **VALUE}, {"probability": ()}) as table:
+        (id_codes, ids), (tier_codes, names) = table.coded("id"), table.coded("tier")
+        columns = np.array([places.get(tier_key(name), -1) for name in names])[tier_codes]
+        table.refuse(columns < 0, f"expected one of the tiers in {scores.path}: {', '.join(tiers[:20])}", "tier")
+        known, (earned, seen) = np.array([rows.get(each, -1) for each in ids])[id_codes], np.zeros((2, *expected.shape))
+        if (known < 0).all():
+            raise InputError(f"no ID in {path} (such as {ids[0]!r}) is in {scores.path} (such as {next(iter(rows))!r})")
+        cells = known[known >= 0], columns[known >= 0]
+        np.add.at(earned, cells, numbers(table, "value")[known >= 0])
+        seen[cells] = 1 / _probabilities(table, tiers)[known >= 0] if "probability" in table else 1.0
+        judged = seen.any(axis=1)
+        if not seen.any(axis=0).all():
+            raise InputError(f"{path} has no outcome at tier {tiers[seen.any(axis=0).argmin()]}; it needs some at each")
+        if "probability" not in table:
+            seen /= seen[judged].mean(axis=0)
+    return calibrate(expected[judged], earned[judged], seen[judged])
 
 
 def _probabilities(table: Table, names: list[str]) -> Floats:
