@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tidewise.data.trace import read_trace
+from tidewise.data.inputs.trace import read_trace
 from tidewise.demo import journey, surge
 from tidewise.demo.rivals import Hindsight
 from tidewise.lab.rivals import Rival, judge

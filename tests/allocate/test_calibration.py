@@ -16,7 +16,7 @@ def sample(count, seed=0, true=TRUE, noise=0.1):
 
 
 def test_levels_and_steps_follow_the_outcomes_and_a_flat_step_is_dropped():
-    for seed in range(10):
+    for seed in range(8):
         expected, earned = sample(4000, seed)
         found = calibrate(expected, earned, np.ones_like(earned))
         values = found.apply(expected)

@@ -16,7 +16,9 @@ from tidewise.allocate.problem import Floats
 Setting = TypeVar("Setting")
 
 LIMITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-COST_ERRORS = (1.0, 1.15, 0.87)  # a core's speed drifts, so the best at each of these multiples of the costs is run
+# A core's speed drifts, so the best switch at each of these multiples of the costs is run, and the best fixed setting at
+# the first two.
+COST_ERRORS = (1.0, 1.25, 1.6, 0.85)
 
 
 class Rival(NamedTuple, Generic[Setting]):
@@ -67,8 +69,8 @@ def contenders(workload: Workload[Setting]) -> list[Rival[Setting]]:
     found = []
     for cost_error in COST_ERRORS:
         totals = simulate(workload, [*fixed, *switches], cost_error)
-        found += [fixed[totals[: len(fixed)].argmax()]]
         found += [switches[totals[len(fixed) :].argmax()]] if switches else []
+        found += [fixed[totals[: len(fixed)].argmax()]] if cost_error in COST_ERRORS[:2] else []
     return list(dict.fromkeys(found))
 
 
