@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from itertools import count
 
 from tidewise.contracts.assignment import NODE_LABEL
-from tidewise.train.cluster import OBJECT_STORE_BYTES, private_environment
+from tidewise.train.distributed.cluster import OBJECT_STORE_BYTES, private_environment
 
 LEAN = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
 

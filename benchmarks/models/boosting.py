@@ -15,12 +15,12 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.training.accuracy import a9a, avazu
 from benchmarks.training.logs import write_csv
-from tidewise.features.scorer import Scorer
+from tidewise.scoring.scorer import Scorer
 from tidewise.serve.predicting import predict_log
 from tidewise.train.dispatch import train
 from tidewise.train.job import Job
-from tidewise.train.models import settings_of
-from tidewise.train.trees.boosting import parameters
+from tidewise.train.models.trees.boosting import parameters
+from tidewise.train.recipes import settings_of
 
 
 def scores_of(out, outcome, test):

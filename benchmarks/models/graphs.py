@@ -13,8 +13,8 @@ import pyarrow as pa
 from benchmarks.training.logs import write_csv
 from tidewise.train.dispatch import train
 from tidewise.train.job import Job
-from tidewise.train.nodes.adjacency import Adjacency
-from tidewise.train.nodes.pagerank import ranks
+from tidewise.train.models.nodes.adjacency import Adjacency
+from tidewise.train.models.nodes.pagerank import ranks
 
 
 def gap(out, expected):

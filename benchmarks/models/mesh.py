@@ -13,12 +13,12 @@ from benchmarks.training.logs import views, write_csv
 from tidewise.contracts.checkpoint import Position
 from tidewise.data.stream.log import Log
 from tidewise.train import ParameterServer, launch
-from tidewise.train.group import Group
+from tidewise.train.distributed.group import Group
+from tidewise.train.embedding.store import LocalStore
 from tidewise.train.job import Job, afresh
-from tidewise.train.loader import BatchLoader
-from tidewise.train.models import learner_of, settings_of
-from tidewise.train.stepping import learn
-from tidewise.train.store import LocalStore
+from tidewise.train.loading.loader import BatchLoader
+from tidewise.train.loading.stepping import learn
+from tidewise.train.recipes import learner_of, settings_of
 
 SETTINGS = {"width": 128, "layers": 4, "heads": 4, "batch": 32, "dense_lr": 0.0005, "bf16": False}
 

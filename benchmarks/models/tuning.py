@@ -15,9 +15,9 @@ import optuna
 
 from benchmarks.training.accuracy import avazu
 from tidewise.train.dispatch import train
-from tidewise.train.group import Group
+from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job
-from tidewise.train.models import recipe_of
+from tidewise.train.recipes import recipe_of
 from tidewise.train.tuning.search import Search
 from tidewise.train.tuning.spaces import value_of
 

@@ -27,9 +27,9 @@ SEEDS = {
 }
 PACKAGE = Path(__file__).parents[2] / "src/tidewise"
 COMPILED = [  # Numba cannot compile instrumented code
-    f"tidewise.{file.parent.name}.{file.stem}"
-    for file in PACKAGE.glob("*/*.py")
-    if "contracts.compiled" in file.read_text()
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts)
+    for file in PACKAGE.rglob("*.py")
+    if "tidewise._compiled" in file.read_text()
 ]
 
 

@@ -10,10 +10,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import OneHotEncoder
 
-from tidewise.features.scorer import Scorer
+from tidewise.scoring.scorer import Scorer
 from tidewise.serve.predicting import predict_log
-from tidewise.train.fitting import fit
 from tidewise.train.job import Job
+from tidewise.train.runners.fitting import fit
 
 
 def avazu(tables, scratch):

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 
-from tidewise.train.models import Settings
-from tidewise.train.networks import DeepFm
+from tidewise.train.models.networks import DeepFm
+from tidewise.train.recipes import Settings
 
 
 def main(train, test, out, threads):

@@ -21,8 +21,8 @@ from testbed.learned import learned_counts
 from testbed.ray_cluster import local_cluster
 from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Heartbeat, Seat
 from tidewise.contracts.spec import Feature, Label, Spec
-from tidewise.train.fitting import fit
 from tidewise.train.job import Job
+from tidewise.train.runners.fitting import fit
 
 UPSETS = {
     "worker killed": 5,

@@ -14,11 +14,11 @@ from tidewise.contracts.checkpoint import DENSE, checkpoints, table_files
 from tidewise.data.stream.log import Log
 from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
-from tidewise.features.scorer import Scorer
-from tidewise.train.dense import Classifier
-from tidewise.train.fitting import fit
+from tidewise.scoring.scorer import Scorer
 from tidewise.train.job import Job
-from tidewise.train.models import Settings
+from tidewise.train.models.dense import Classifier
+from tidewise.train.recipes import Settings
+from tidewise.train.runners.fitting import fit
 
 ROWS, SCORED = 400_000, 50_000
 

@@ -17,13 +17,13 @@ from benchmarks.training import logs
 from tidewise.contracts.checkpoint import Position
 from tidewise.data.stream.log import Log
 from tidewise.features.pooling import Tokens
-from tidewise.train.group import Group
+from tidewise.train.distributed.group import Group
+from tidewise.train.embedding.store import LocalStore
 from tidewise.train.job import Job, afresh
-from tidewise.train.loader import BatchLoader
-from tidewise.train.models import Batch, settings_of
-from tidewise.train.store import LocalStore
-from tidewise.train.towers import Retriever
-from tidewise.train.trainer import Trainer
+from tidewise.train.loading.loader import BatchLoader
+from tidewise.train.loop.trainer import Trainer
+from tidewise.train.models.towers import Retriever
+from tidewise.train.recipes import Batch, settings_of
 
 BUCKETS = 2**20
 EMPTY = "<empty>"

@@ -21,7 +21,7 @@ spot = {{ kind = "preemptible" }}
 TIDEWISE = sys.executable, "-m", "tidewise"
 PATIENT = """
 from tidewise.cli import main
-from tidewise.train.elastic import supervisor
+from tidewise.train.runners.elastic import supervisor
 supervisor.STALLED_S = supervisor.HALTING_S = 60  # a busy machine is no stall
 main()
 """

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.train.test_processes import isolated
+from tests.train.runners.test_processes import isolated
 
 
 @pytest.mark.parametrize("case", ["joins", "moves"])

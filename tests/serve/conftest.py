@@ -1,8 +1,8 @@
 import pytest
 
 from tests.train.logs import clicks, write
-from tidewise.train.fitting import fit
 from tidewise.train.job import Job
+from tidewise.train.runners.fitting import fit
 
 
 @pytest.fixture(scope="session")

@@ -14,8 +14,8 @@ from tidewise.contracts.spec import Feature, Label, Spec
 from tidewise.serve import request, scoring
 from tidewise.serve.current import Current
 from tidewise.serve.request import ScoreRequest
-from tidewise.train.fitting import fit
 from tidewise.train.job import Job
+from tidewise.train.runners.fitting import fit
 
 FEATURES = (
     Feature(name="site", kind="id"),

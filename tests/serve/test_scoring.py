@@ -14,14 +14,14 @@ from tests.train.logs import clicks, predicted, until, write
 from tidewise.contracts.arrays import ALIGNMENT, read_arrays
 from tidewise.contracts.model import Bundle, File
 from tidewise.features import index
-from tidewise.features.scorer import Scorer
 from tidewise.lab.servers import free_port, running
+from tidewise.scoring.scorer import Scorer
 from tidewise.serve.batching import Batcher
 from tidewise.serve.current import Current
 from tidewise.serve.request import Part
 from tidewise.serve.scoring import scoring_service
-from tidewise.train.fitting import fit
 from tidewise.train.job import Job
+from tidewise.train.runners.fitting import fit
 
 ROWS = clicks(8, seed=5)
 WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, ray=None, onnx=None); import tidewise.__main__"
@@ -128,7 +128,7 @@ def test_a_table_past_two_gigabytes_is_mapped_beside_the_graph(models, tmp_path)
 
 @pytest.mark.parametrize("in_the_kernel", [True, False])
 def test_a_mapped_file_can_be_overwritten_in_place_while_it_is_served(models, tmp_path, monkeypatch, in_the_kernel):
-    monkeypatch.setattr("tidewise.features.scorer.MAPPED_FROM", 0)
+    monkeypatch.setattr("tidewise.scoring.scorer.MAPPED_FROM", 0)
     if not in_the_kernel:
         monkeypatch.delattr("os.copy_file_range", raising=False)
     folder = shutil.copytree(models[1], tmp_path / "m")

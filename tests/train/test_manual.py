@@ -8,7 +8,7 @@ import pytest
 
 from tests.test_docs import blocks, commands, run
 from tests.train.logs import clicks, write
-from tests.train.test_graphs import communities
+from tests.train.models.test_graphs import communities
 from tidewise import Agent
 from tidewise.contracts.spec import Feature
 

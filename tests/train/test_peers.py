@@ -9,10 +9,10 @@ import numpy as np
 import psutil
 import pytest
 
-from tidewise.train.group import Group
-from tidewise.train.trees.collectives import joined
-from tidewise.train.trees.peers import connected_peers
-from tidewise.train.wire import Op, send
+from tidewise.train.distributed.group import Group
+from tidewise.train.embedding.wire import Op, send
+from tidewise.train.models.trees.collectives import joined
+from tidewise.train.models.trees.peers import connected_peers
 
 
 def in_threads(work, size, on_gather=lambda items: None):

@@ -11,9 +11,10 @@ from tests.train.logs import until, write
 from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Heartbeat
 from tidewise.contracts.checkpoint import Checkpoint, checkpoints
 from tidewise.contracts.spec import Feature, Label, Spec
-from tidewise.train.fitting import StoppedError, fit
-from tidewise.train.group import Group
+from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job
+from tidewise.train.outcome import StoppedError
+from tidewise.train.runners.fitting import fit
 
 ROWS = 801
 

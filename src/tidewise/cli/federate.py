@@ -52,9 +52,9 @@ def horizontal(
     """Coordinate parties that have the same columns and different rows. It reads no data itself."""
     with needing("federated"):
         from tidewise.lab.training_report import figure_grid, figures, write_training_report
+        from tidewise.train.distributed.group import Group
         from tidewise.train.federation.coordinator import coordinate
         from tidewise.train.federation.meeting import Meeting
-        from tidewise.train.group import Group
         from tidewise.train.job import Job
 
         chosen, launcher = dict(map(setting, settings or ())), Group()
@@ -95,10 +95,10 @@ def vertical(
 ) -> None:
     """As the advertiser, who has the labels, train a split model with a publisher who has more columns."""
     with needing("federated"):
+        from tidewise.train.distributed.group import Group
         from tidewise.train.federation.advertiser import advertise
         from tidewise.train.federation.meeting import Meeting
         from tidewise.train.federation.noisy_labels import NoisyLabels, beside
-        from tidewise.train.group import Group
         from tidewise.train.job import Job
 
         chosen, launcher = dict(map(setting, settings or ())), Group()

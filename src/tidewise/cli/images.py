@@ -180,7 +180,7 @@ def _rendered_model() -> Path:
 def _workers(
     count: int = 1, threads: int | None = None, address: str | None = None, trust_network: bool = False
 ) -> Workers:
-    from tidewise.train.group import launched
+    from tidewise.train.distributed.group import launched
     from tidewise.vision.running import cores
     from tidewise.vision.workers import Workers
 

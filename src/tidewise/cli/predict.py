@@ -21,7 +21,7 @@ def predict(
         from tidewise.contracts.bundle import MANIFEST
         from tidewise.contracts.model import Bundle
         from tidewise.data.stream.log import Log
-        from tidewise.features.scorer import Scorer
+        from tidewise.scoring.scorer import Scorer
         from tidewise.serve.partner import Partner
         from tidewise.serve.predicting import check_output, predict_log
 

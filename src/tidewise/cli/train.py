@@ -16,7 +16,7 @@ from tidewise._errors import InputError
 from tidewise.cli.terminal import needing, notes, printable, progress, say, show
 
 if TYPE_CHECKING:
-    from tidewise.train.fitting import Outcome
+    from tidewise.train.outcome import Outcome
 
 MODELS = "lr, svm, fm, deepfm, dcn, dssm, transformer, gbdt, pagerank, deepwalk, graphsage"
 REDRAW_S, LINE_S = 0.2, 5.0
@@ -66,9 +66,9 @@ def train(
     """Train a model on a log, and export it for predict and serve."""
     with needing("train"):
         from tidewise.train import dispatch
-        from tidewise.train.group import Group
+        from tidewise.train.distributed.group import Group
+        from tidewise.train.export.output import latest_spec
         from tidewise.train.job import Job
-        from tidewise.train.output import latest_spec
 
         job = Job(
             model,

@@ -48,7 +48,7 @@ def tune(
         from tidewise.contracts.model import CURVES
         from tidewise.contracts.output import Output
         from tidewise.lab import tuning_report as report
-        from tidewise.train.group import Group
+        from tidewise.train.distributed.group import Group
         from tidewise.train.job import Job
         from tidewise.train.tuning.search import Search
         from tidewise.train.tuning.tiers import publish

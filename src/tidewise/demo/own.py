@@ -12,8 +12,8 @@ from tidewise.contracts.durable import digest, replacing
 from tidewise.data.sql.columns import numbers, seconds
 from tidewise.data.sql.table import Table, open_table
 from tidewise.demo.journey import LAST_TRAINING_WEEK
-from tidewise.train.inference import ITEMS, USERS
 from tidewise.train.recommender.ranking import LABEL_WEEKS, SHOWN
+from tidewise.train.specs.inference import ITEMS, USERS
 
 WEEKS = 53
 REQUIRED = {

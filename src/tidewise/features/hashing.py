@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from tidewise._compiled import inlined
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import inlined
 from tidewise.features.index import mix
 
 EMPTY = 0

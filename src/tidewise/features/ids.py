@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tidewise._compiled import kernel
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import kernel
 from tidewise.features.hashing import hash_id
 
 

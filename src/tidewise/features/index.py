@@ -6,8 +6,8 @@ entry's low 32 bits are the row plus one. The rest are the owner's marks.
 
 import numpy as np
 
+from tidewise._compiled import AHEAD, inlined, kernel, prefetch
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import AHEAD, inlined, kernel, prefetch
 
 ROW_MASK = 2**32 - 1
 MAX_LOAD = 0.75

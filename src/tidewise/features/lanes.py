@@ -11,8 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from tidewise._compiled import inlined, prefetch
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import inlined, prefetch
 
 LANES, LINE_BYTES, EXPECTED_BYTES = 8, 64, 512
 HALF_SHIFT = 2.0**112  # the difference between the exponent biases of float32 and float16

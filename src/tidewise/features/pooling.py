@@ -6,8 +6,8 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from tidewise._compiled import AHEAD, kernel
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import AHEAD, kernel
 from tidewise.features import lanes
 from tidewise.features.lanes import add_scaled, expect_row
 

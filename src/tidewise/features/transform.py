@@ -6,8 +6,8 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
+from tidewise._compiled import inlined, kernel
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import inlined, kernel
 from tidewise.contracts.spec import LIST_SEPARATOR, Kind, Rows, Spec
 from tidewise.features.hashing import EMPTY, hash_id, join, letter_table, next_word
 from tidewise.features.pooling import Tokens

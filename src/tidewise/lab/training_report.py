@@ -8,8 +8,8 @@ from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.spec import Label
 from tidewise.lab.report import Grid, Points, Section, chart, figure_text, write_report
-from tidewise.train.fitting import Outcome
-from tidewise.train.models import MODELS, RANKER
+from tidewise.train.outcome import Outcome
+from tidewise.train.recipes import MODELS, RANKER
 
 MOST_DOTS = 50
 NAMES = {

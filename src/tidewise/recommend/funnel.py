@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import faiss
 import numpy as np
-import onnxruntime
 
 from tidewise.recommend.history import Array, History, Matrix
+from tidewise.scoring.scorer import session
 
 QUANTISED_FROM = 5000  # items
 
@@ -18,9 +18,7 @@ Scorer = Callable[[Matrix], Matrix]
 
 class OnnxRanker:
     def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        self._session = session(path.read_bytes())
 
     def __call__(self, features: Matrix) -> Matrix:
         scores: Matrix = self._session.run(None, {"features": features})[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tidewise.contracts.arrays import Array
 from tidewise.features.pooling import Tokens
-from tidewise.features.scorer import Scorer
+from tidewise.scoring.scorer import Scorer
 from tidewise.serve.request import Part
 
 INLINE_S = 0.002  # a run this short costs less on the event loop than the handover to a thread

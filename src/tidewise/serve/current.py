@@ -10,7 +10,7 @@ from tidewise.contracts.model import Bundle
 from tidewise.data.stream.blocks import RequestBlock
 from tidewise.data.stream.parsing import Parser
 from tidewise.features.pooling import Tokens
-from tidewise.features.scorer import Scorer
+from tidewise.scoring.scorer import Scorer
 from tidewise.serve.swapping import Swapping
 
 

@@ -19,7 +19,7 @@ from tidewise.data.stream.blocks import Source, TextBlock, read_json
 from tidewise.data.stream.log import Log
 from tidewise.data.stream.parsing import Chunk, Parser
 from tidewise.data.writing import class_columns, inert, vector_columns
-from tidewise.features.scorer import Scorer
+from tidewise.scoring.scorer import Scorer
 from tidewise.serve.misnamed import FieldCounts, harmless_fields
 from tidewise.serve.partner import ID, Partner
 

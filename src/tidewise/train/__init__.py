@@ -4,14 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tidewise.train.embedding import Embedding
-    from tidewise.train.launching import launch
-    from tidewise.train.server import ParameterServer
-    from tidewise.train.table import Table
+    from tidewise.train.distributed.launching import launch
+    from tidewise.train.embedding.module import Embedding
+    from tidewise.train.embedding.server import ParameterServer
+    from tidewise.train.embedding.table import Table
 
 __all__ = ["Embedding", "ParameterServer", "Table", "launch"]
 
-_HOMES = {"Embedding": "embedding", "ParameterServer": "server", "Table": "table", "launch": "launching"}
+_HOMES = {
+    "Embedding": "embedding.module",
+    "ParameterServer": "embedding.server",
+    "Table": "embedding.table",
+    "launch": "distributed.launching",
+}
 
 
 def __getattr__(name: str) -> Any:

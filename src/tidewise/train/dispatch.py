@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from tidewise._errors import InputError
 from tidewise.contracts.model import GRAPH_MODELS
-from tidewise.train.fitting import Outcome
-from tidewise.train.group import Group
+from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job
-from tidewise.train.models import named, recipe_of
-from tidewise.train.scheduler import Scheduler
+from tidewise.train.outcome import Outcome
+from tidewise.train.recipes import named, recipe_of
+from tidewise.train.runners.scheduler import Scheduler
 
 
 def train(job: Job, launcher: Group | None = None) -> Outcome | None:

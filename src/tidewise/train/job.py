@@ -17,11 +17,11 @@ from tidewise.contracts.spec import Label, Spec
 from tidewise.data.stream.log import BLOCK_ROWS, STDIN, Log
 from tidewise.data.stream.parsing import class_of
 from tidewise.data.stream.sampling import Sample
-from tidewise.train.inference import ITEMS, LABELS, USERS, column_named, infer_spec
-from tidewise.train.labels import infer_label, label_of
-from tidewise.train.models import recipe_of, settings_of
-from tidewise.train.resuming import position_in, refuse_other_rows, upgraded
-from tidewise.train.table import Table
+from tidewise.train.embedding.table import Table
+from tidewise.train.loading.resuming import position_in, refuse_other_rows, upgraded
+from tidewise.train.recipes import recipe_of, settings_of
+from tidewise.train.specs.inference import ITEMS, LABELS, USERS, column_named, infer_spec
+from tidewise.train.specs.labels import infer_label, label_of
 
 LEAST_STEPS, LEAST_BATCH = 100, 32  # a small log gets smaller batches, so that a pass still has so many steps
 FIXED = ("dim", "optimizer", "hidden", "seed")  # settings that a checkpoint cannot go on without

@@ -10,7 +10,7 @@ from torch import nn
 
 from tidewise._errors import InputError
 from tidewise.contracts.images import PICTURES
-from tidewise.features.scorer import session
+from tidewise.scoring.scorer import session
 
 TOLERANCE = 1e-3  # of an output's largest value
 TRACED_SHAPE, CHECKED_SHAPE = (1, 96, 128), (2, 160, 64)

@@ -12,7 +12,7 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.images import MAX_SIDE, MIN_SIDE, PICTURES
-from tidewise.features.scorer import session
+from tidewise.scoring.scorer import session
 from tidewise.vision.pictures import UnreadableError, Warn
 
 Item = TypeVar("Item")

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from tidewise.train.allocator import keep_freed_memory
-from tidewise.train.group import Group, launched
-from tidewise.train.launching import launch, on_ray
+from tidewise.train.distributed.group import Group, launched
+from tidewise.train.distributed.launching import launch, on_ray
+from tidewise.train.models.allocator import keep_freed_memory
 
 Result = TypeVar("Result")
 

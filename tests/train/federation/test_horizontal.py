@@ -10,8 +10,8 @@ from tidewise._errors import InputError
 from tidewise.contracts.model import Bundle
 from tidewise.data.stream.blocks import RequestBlock
 from tidewise.data.stream.parsing import Parser
-from tidewise.features.scorer import Scorer
 from tidewise.lab.servers import free_port
+from tidewise.scoring.scorer import Scorer
 from tidewise.train.federation import common, party, secure
 from tidewise.train.federation.meeting import Meeting
 from tidewise.train.job import Job

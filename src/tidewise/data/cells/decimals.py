@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tidewise._compiled import kernel
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import kernel
 from tidewise.contracts.spec import Cells
 
 MOST_DIGITS = 15  # so many are an exact float64, as is the power of ten, so one division rounds correctly

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tidewise._compiled import AHEAD, copy_bytes, inlined, kernel, prefetch
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import AHEAD, copy_bytes, inlined, kernel, prefetch
 
 TAB, NEWLINE, RETURN, SPACE, QUOTE, HASH = b'\t\n\r "#'
 NO_SEPARATOR = 0

@@ -18,23 +18,23 @@ from tidewise.data.stream.blocks import Block
 from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
+from tidewise.train.distributed.group import Group
+from tidewise.train.export.output import writing
+from tidewise.train.export.quality import Quality, ranking_quality
 from tidewise.train.federation.common import check, settings_for, telling
 from tidewise.train.federation.link import Link
 from tidewise.train.federation.matching import check_count, match_as_advertiser
 from tidewise.train.federation.meeting import Meeting
 from tidewise.train.federation.noisy_labels import NoisyLabels, flip_chance
 from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, is_held, own_features, read_blocks
-from tidewise.train.fitting import Outcome
-from tidewise.train.group import Group
-from tidewise.train.inference import LABELS, OneClassError, column_named, infer_label
 from tidewise.train.job import Job, Start
-from tidewise.train.models import learner_of, settings_of
-from tidewise.train.output import writing
-from tidewise.train.passes import Passes, bundle_with
-from tidewise.train.precision import with_precision
-from tidewise.train.quality import Quality, ranking_quality
-from tidewise.train.specs import with_intercept
-from tidewise.train.stepping import joined
+from tidewise.train.loading.stepping import joined
+from tidewise.train.loop.passes import Passes, bundle_with
+from tidewise.train.loop.precision import with_precision
+from tidewise.train.outcome import Outcome
+from tidewise.train.recipes import learner_of, settings_of
+from tidewise.train.specs.adapting import with_intercept
+from tidewise.train.specs.inference import LABELS, OneClassError, column_named, infer_label
 
 
 def advertise(job: Job, column: str, noise: NoisyLabels, meeting: Meeting, launcher: Group) -> Outcome:

@@ -8,7 +8,7 @@ from tidewise.data.stream.log import BLOCK_ROWS
 from tidewise.train.dispatch import check_settings
 from tidewise.train.federation.link import Link
 from tidewise.train.job import LEAST_BATCH, LEAST_STEPS, Job
-from tidewise.train.models import Settings, recipe_of, settings_of
+from tidewise.train.recipes import Settings, recipe_of, settings_of
 
 MODELS = ("lr", "fm", "deepfm", "dcn")
 MOST_PASSES, UNJUDGED_PASSES, PATIENCE = 50, 10, 4

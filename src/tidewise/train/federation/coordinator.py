@@ -9,17 +9,17 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.model import Bundle, holds_a_model
 from tidewise.contracts.spec import Spec
+from tidewise.train.distributed.group import Group
+from tidewise.train.export.quality import Quality, ranking_quality
 from tidewise.train.federation.agreement import assign_places, relay_scales
 from tidewise.train.federation.common import MOST_PASSES, PATIENCE, UNJUDGED_PASSES, check, settings_for, telling
 from tidewise.train.federation.link import Link
 from tidewise.train.federation.meeting import Meeting
 from tidewise.train.federation.party import BINS, LOGIT_RANGE
 from tidewise.train.federation.secure import Aggregator, check_parties
-from tidewise.train.fitting import Outcome
-from tidewise.train.group import Group
 from tidewise.train.job import Job, Start
-from tidewise.train.passes import Passes
-from tidewise.train.quality import Quality, ranking_quality
+from tidewise.train.loop.passes import Passes
+from tidewise.train.outcome import Outcome
 
 FIXED = ("optimizer", "l1", "admit_after", "max_bytes", "half")
 

@@ -13,20 +13,20 @@ from tidewise.contracts.model import Bundle
 from tidewise.contracts.spec import Spec
 from tidewise.data.stream.log import Log
 from tidewise.features import index
+from tidewise.train.distributed.group import Group
+from tidewise.train.embedding.table import Table
+from tidewise.train.export.output import writing
 from tidewise.train.federation.agreement import shared_places, with_common_scales, without_statistics
 from tidewise.train.federation.common import check, settings_for, telling
 from tidewise.train.federation.link import Link, Note
 from tidewise.train.federation.secure import Contributor, PartyLeftError
-from tidewise.train.group import Group
-from tidewise.train.inference import OneClassError
 from tidewise.train.job import Job, afresh
-from tidewise.train.loader import BatchLoader
-from tidewise.train.models import Batch, learner_of, settings_of
-from tidewise.train.output import writing
-from tidewise.train.passes import bundle_with
-from tidewise.train.precision import with_precision
-from tidewise.train.stepping import fields_of, row_gradients
-from tidewise.train.table import Table
+from tidewise.train.loading.loader import BatchLoader
+from tidewise.train.loading.stepping import fields_of, row_gradients
+from tidewise.train.loop.passes import bundle_with
+from tidewise.train.loop.precision import with_precision
+from tidewise.train.recipes import Batch, learner_of, settings_of
+from tidewise.train.specs.inference import OneClassError
 
 BINS, LOGIT_RANGE = 512, 8.0  # of the validation scores
 COUNTED_ROWS = 8192  # at a time

@@ -18,19 +18,19 @@ from tidewise.data.stream.log import BLOCK_ROWS
 from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
-from tidewise.train.dense import Dense
+from tidewise.train.distributed.group import Group
+from tidewise.train.export.output import writing
 from tidewise.train.federation.common import settings_for, telling
 from tidewise.train.federation.link import Link, Note
 from tidewise.train.federation.matching import check_count, match_as_publisher
 from tidewise.train.federation.noisy_labels import flip_chance
 from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, is_held, own_features, read_blocks
-from tidewise.train.group import Group
 from tidewise.train.job import Job, Start
-from tidewise.train.models import Batch, Settings
-from tidewise.train.networks import perceptron
-from tidewise.train.output import writing
-from tidewise.train.passes import Passes, bundle_with
-from tidewise.train.stepping import joined, taken
+from tidewise.train.loading.stepping import joined, taken
+from tidewise.train.loop.passes import Passes, bundle_with
+from tidewise.train.models.dense import Dense
+from tidewise.train.models.networks import perceptron
+from tidewise.train.recipes import Batch, Settings
 
 LEAST_HOLDOUT = 0.1  # with nothing to stop it, this half would learn the noise by heart
 LEAST_PASSES = 3  # of a small log, whose few noisy labels held out can favour the first pass by chance

@@ -14,14 +14,14 @@ from tidewise.features import index
 from tidewise.features.hashing import EMPTY
 from tidewise.features.ids import id_keys
 from tidewise.features.pooling import Tokens
+from tidewise.train.distributed.group import Group
+from tidewise.train.embedding.table import Table, pieces
 from tidewise.train.federation.common import MOST_PASSES, PATIENCE, UNJUDGED_PASSES
-from tidewise.train.group import Group
-from tidewise.train.inference import column_named, infer_spec
-from tidewise.train.loader import batch_of
-from tidewise.train.models import Batch, Learner, Settings
-from tidewise.train.passes import Passes
-from tidewise.train.stepping import fields_of, row_gradients, taken
-from tidewise.train.table import Table, pieces
+from tidewise.train.loading.loader import batch_of
+from tidewise.train.loading.stepping import fields_of, row_gradients, taken
+from tidewise.train.loop.passes import Passes
+from tidewise.train.recipes import Batch, Learner, Settings
+from tidewise.train.specs.inference import column_named, infer_spec
 
 CUT = 4  # the numbers that the publisher gives for an ID
 PARTNER_COLUMNS = tuple(f"partner_{place}" for place in range(CUT))

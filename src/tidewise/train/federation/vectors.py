@@ -12,7 +12,7 @@ from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import PUBLISHER, Bundle
 from tidewise.data.stream.parsing import Chunk, Parser
 from tidewise.data.writing import inert
-from tidewise.features.scorer import Scorer
+from tidewise.scoring.scorer import Scorer
 from tidewise.train.federation.advertiser import received_vectors
 from tidewise.train.federation.matching import check_count, match_as_advertiser, match_as_publisher
 from tidewise.train.federation.meeting import Meeting

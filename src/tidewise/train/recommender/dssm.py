@@ -13,12 +13,12 @@ from tidewise.contracts.previous import PREVIOUS
 from tidewise.contracts.spec import Feature, Spec
 from tidewise.data.stream.log import Log
 from tidewise.data.stream.parsing import Parser
-from tidewise.features.scorer import Scorer
 from tidewise.recommend.history import Array, Catalogue, Matrix, Purchases
-from tidewise.train.fitting import fit
-from tidewise.train.group import Group
+from tidewise.scoring.scorer import Scorer
+from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job
-from tidewise.train.trainer import Progress
+from tidewise.train.loop.trainer import Progress
+from tidewise.train.runners.fitting import fit
 
 SPEC = Spec(
     features=(

@@ -22,13 +22,13 @@ from tidewise.contracts.model import GRAPH_MODELS, Bundle
 from tidewise.contracts.previous import manifest_of, remove_model
 from tidewise.contracts.spec import Spec
 from tidewise.data.stream.log import Log
-from tidewise.features.scorer import Scorer
+from tidewise.scoring.scorer import Scorer
 from tidewise.train import dispatch
-from tidewise.train.fitting import Outcome, StoppedError
-from tidewise.train.group import Group
+from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job, afresh
-from tidewise.train.loader import BatchLoader
-from tidewise.train.models import Settings, recipe_of, settings_of
+from tidewise.train.loading.loader import BatchLoader
+from tidewise.train.outcome import Outcome, StoppedError
+from tidewise.train.recipes import Settings, recipe_of, settings_of
 from tidewise.train.tuning.spaces import EPOCHS, distribution, nearest, space_of, value_of
 
 JOURNAL, VERSION = "study.jsonl", 1

@@ -7,7 +7,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from tidewise._errors import InputError
 from tidewise.train.dispatch import check_settings
-from tidewise.train.models import Settings, settings_of
+from tidewise.train.recipes import Settings, settings_of
 
 EPOCHS = "epochs"
 LISTS = ("hidden", "fanout")

@@ -11,7 +11,7 @@ from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import CURVES, RESULTS, Bundle
 from tidewise.contracts.output import Output
 from tidewise.contracts.spec import Spec
-from tidewise.train.output import writing
+from tidewise.train.export.output import writing
 from tidewise.train.tuning.search import MERITS, Search
 
 LEAST_GAIN = 0.001  # of AUC or recall; a dearer tier that adds less is within the noise

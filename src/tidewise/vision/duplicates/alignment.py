@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tidewise._compiled import inlined, kernel
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import inlined, kernel
 
 WHOLE = np.array([1.0, 1.0, 0.0, 0.0])
 MAX_SCALE = 2.6

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidewise._compiled import kernel
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.compiled import kernel
 
 CELL = 4  # pixels
 YUV = np.array([[0.299, -0.169, 0.5], [0.587, -0.331, -0.419], [0.114, 0.5, -0.081]], np.float32)

@@ -1,0 +1,1 @@
+"""Workers: reaching Ray, starting a function on each, and the collectives between them."""

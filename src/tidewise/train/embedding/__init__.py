@@ -1,0 +1,1 @@
+"""The embedding table, and the parameter server that shards it."""

@@ -1,0 +1,49 @@
+"""Where a trainer keeps its embeddings: a table in its own process, or a client of the parameter server."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+from numpy.typing import ArrayLike
+
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.checkpoint import table_file, table_files
+from tidewise.train.embedding.table import Table
+
+
+class EmbeddingStore(Protocol):
+    dim: int
+
+    def pull(self, ids: ArrayLike) -> Array: ...
+    def peek(self, ids: ArrayLike) -> Array: ...
+    def push(self, ids: ArrayLike, grads: ArrayLike) -> None: ...
+    def prefetch(self, ids: ArrayLike) -> None: ...
+    def flush(self) -> None: ...
+    def save(self, folder: Path) -> None: ...
+    def load(self, folder: Path) -> None: ...
+    def _save_changes(self, folder: Path, everything: bool = False) -> None: ...
+
+
+class LocalStore:
+    """One shard's table, with its part in the folders that all shards write together."""
+
+    def __init__(self, options: dict[str, Any], shard: int = 0, shards: int = 1) -> None:
+        if options.get("max_bytes"):
+            options = {**options, "max_bytes": options["max_bytes"] // shards}
+        self.table, self._shard, self._shards = Table(**options), shard, shards
+        self.dim, self.pull, self.peek, self.push = self.table.dim, self.table.pull, self.table.peek, self.table.push
+
+    def prefetch(self, ids: ArrayLike) -> None:
+        """There is no delay to hide."""
+
+    def flush(self) -> None:
+        """No push is ever under way."""
+
+    def save(self, folder: Path) -> None:
+        self.table.save(folder / table_file(self._shard))
+
+    def load(self, folder: Path) -> None:
+        for file in table_files(folder):
+            self.table.load(file, self._shard, self._shards)
+
+    def _save_changes(self, folder: Path, everything: bool = False) -> None:
+        self.table._save_changes(folder / table_file(self._shard), everything)

@@ -1,0 +1,1 @@
+"""Writing a trained model to its folder, and judging what was written."""

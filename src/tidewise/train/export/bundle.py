@@ -1,0 +1,117 @@
+"""From a table's files and a learner to a bundle: whole, or as an increment on the last one."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from tidewise.contracts.arrays import Array, create_arrays, read_arrays
+from tidewise.contracts.checkpoint import Checkpoint, table_files
+from tidewise.contracts.model import INPUT, Bundle, File
+from tidewise.features import index
+from tidewise.scoring.scorer import Layer, Scorer
+from tidewise.train.embedding.table import pieces
+from tidewise.train.export.quality import auc
+from tidewise.train.recipes import Batch
+
+MAX_INCREMENTS = 4  # each is one more probe for a key that it lacks; past this they are merged
+INT8_AUC_LOSS = 0.001
+INT8_FROM_BYTES = 2**16  # under this, converting a row's input costs more than integers save
+INT8_FROM_ROWS = 1000  # of each class, to tell so small a loss from noise
+CALIBRATION_INPUTS = 8
+
+
+def bundle_of(out: Path, checkpoint: Checkpoint, graph: bytes, tables: Path, earlier: Bundle | None = None) -> Bundle:
+    """Write the files for the rows that the shards saved in `tables`. With `earlier`, those are the changed ones."""
+    dim, parts = checkpoint.settings["dim"], [read_arrays(file) for file in table_files(tables)]
+    kept = earlier.embeddings if earlier else ()
+    if len(kept) > MAX_INCREMENTS:
+        parts, kept = [_merged([*parts, *(_part(Layer.open(out / file.name, dim)) for file in kept[:0:-1])])], kept[:1]
+    (draft := out / ".draft.onnx").write_bytes(graph)
+    return Bundle(
+        model=checkpoint.model,
+        spec=checkpoint.spec,
+        dim=dim,
+        rows_learned=checkpoint.course.rows,
+        graph=File.adopt(draft, "graph"),
+        embeddings=(*kept, _write_layer(out, parts, dim)),
+    )
+
+
+def outgrown(out: Path, bundle: Bundle) -> bool:
+    """Whether the increments have become larger than the table under them, which should then be written again."""
+    whole, *increments = ((out / file.name).stat().st_size for file in bundle.embeddings)
+    return sum(increments) > whole
+
+
+def with_int8(out: Path, scorer: Scorer, held: Sequence[Batch], scores: Array) -> tuple[Bundle, float | None]:
+    """Add an int8 graph if it costs under INT8_AUC_LOSS. Also returns that cost, if it was tried.
+
+    Its scales are fixed here, so a row's score never depends on the rows that share its batch.
+    """
+    bundle, labels = scorer.bundle, np.concatenate([batch.labels for batch in held])
+    graph, draft = out / bundle.graph.name, out / ".draft.onnx"
+    if graph.stat().st_size < INT8_FROM_BYTES or min(labels.sum(), (1 - labels).sum()) < INT8_FROM_ROWS:
+        return bundle, None
+    import onnx
+    from onnxruntime import quantization
+
+    network = onnx.load_from_string(graph.read_bytes()).graph
+    constants = {each.name for each in network.initializer}
+    sums = [node.name for node in network.node if node.op_type == "Gemm" and node.input[0] in constants]  # too cheap
+    inputs = ({INPUT: scorer.fields(batch.tokens)} for batch in held[:CALIBRATION_INPUTS])
+    logging.disable(logging.WARNING)  # it advises a step that these graphs do not need
+    try:
+        quantization.quantize_static(
+            graph,
+            draft,
+            SimpleNamespace(get_next=lambda: next(inputs, None)),
+            op_types_to_quantize=["Gemm", "MatMul", "Relu"],
+            nodes_to_exclude=sums,
+            per_channel=True,
+            reduce_range=True,  # or sums saturate on processors without VNNI
+            activation_type=quantization.QuantType.QUInt8,
+        )
+        candidate = bundle.model_copy(update={"int8": File.adopt(draft, "int8")})
+        rounded = Scorer(out, candidate, earlier=scorer)
+    except Exception:  # a user's graph may be beyond it, and is then served in float32
+        return bundle, None
+    finally:
+        logging.disable(logging.NOTSET)
+    cost = auc(labels, scores) - auc(labels, np.concatenate([rounded(batch.tokens) for batch in held]))
+    return candidate if cost < INT8_AUC_LOSS else bundle, cost
+
+
+def _write_layer(out: Path, parts: Sequence[Mapping[str, Array]], dim: int) -> File:
+    """An evicted key points to a last row of zeros, so that it scores as an unknown one and hides older rows."""
+    count, evicted = (sum(len(part.get(name, ())) for part in parts) for name in ("keys", "evicted"))
+    shapes = {
+        "slots": ((index.slots_for(count + evicted) // 4 * 4, 2), np.int64),  # so that rows start on a cache line
+        "rows": ((count + 1, dim), parts[0]["rows"].dtype),
+    }
+    layer, at = Layer(**create_arrays(draft := out / ".draft.safetensors", shapes)), 0
+    for part in parts:
+        for piece in pieces(len(part["keys"])):
+            keys = part["keys"][piece].copy()
+            index.insert(layer.slots, keys, np.arange(at + 1, at + len(keys) + 1))
+            layer.rows[at : at + len(keys)] = part["rows"][piece]
+            at += len(keys)
+        if "evicted" in part:
+            index.insert(layer.slots, part["evicted"].copy(), np.full(len(part["evicted"]), count + 1))
+    return File.adopt(draft, "embeddings")
+
+
+def _part(layer: Layer) -> dict[str, Array]:
+    keys, entries = layer.slots[layer.slots[:, 1] != 0].T
+    live = entries < len(layer.rows)
+    return {"keys": keys[live], "rows": layer.rows[entries[live] - 1], "evicted": keys[~live]}
+
+
+def _merged(newest_first: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    keys = np.concatenate([part[name] for part in newest_first for name in ("keys", "evicted")])
+    live = np.concatenate([np.arange(len(p["keys"]) + len(p["evicted"])) < len(p["keys"]) for p in newest_first])
+    rows, firsts = np.concatenate([part["rows"] for part in newest_first]), np.unique(keys, return_index=True)[1]
+    kept = firsts[live[firsts]]
+    return {"keys": keys[kept], "rows": rows[live.cumsum()[kept] - 1], "evicted": keys[firsts[~live[firsts]]]}

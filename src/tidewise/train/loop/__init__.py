@@ -1,0 +1,1 @@
+"""The training loops, with their checkpoints and early stopping."""

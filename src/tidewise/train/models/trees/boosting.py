@@ -1,0 +1,142 @@
+"""Training `gbdt`: in this process, or with the rows shared among Ray workers. Each tree is a pass."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from tidewise._errors import InputError
+from tidewise.contracts.checkpoint import FOLDER, Position
+from tidewise.data.stream.log import Log
+from tidewise.scoring.scorer import Scorer
+from tidewise.train.distributed.cluster import node_address
+from tidewise.train.distributed.group import Group
+from tidewise.train.distributed.launching import on_ray
+from tidewise.train.export.output import writing
+from tidewise.train.export.quality import Quality, ranking_quality
+from tidewise.train.job import Job, Start, afresh, resumed
+from tidewise.train.loading.loader import BatchLoader
+from tidewise.train.loop.passes import Passes, bundle_with, refuse_launchers, stopped
+from tidewise.train.models.trees.collectives import joined
+from tidewise.train.models.trees.columns import Columns, Piece
+from tidewise.train.models.trees.forest import forest_graph
+from tidewise.train.outcome import Outcome
+from tidewise.train.recipes import Batch, Settings, settings_of
+from tidewise.train.runners.fitting import _absolute
+
+TREES = "trees.txt"
+MOST_TREES, UNJUDGED_TREES = 2000, 200
+PATIENCE = 3.0  # trees times the learning rate
+MEETING_TREES = 10
+PIECE_ROWS = 4096
+
+
+def fit(job: Job, launcher: Group) -> Outcome | None:
+    refuse_launchers(job)
+    if job.shards or job.mode != "sync":
+        raise InputError("gbdt has no parameter server; leave out --shards and --mode")
+    start = resumed(job, launcher.note) or afresh(job, Log(job.data, job.hints(), partly=True))
+    with writing(job.out, start.checkpoint.spec, job.spec, resuming=bool(start.folder)):
+        if job.epochs == 0:
+            return None
+        if job.workers > 1 or job.address:
+            arguments, threads = (_absolute(job), start), job.threads_each(job.workers)
+            outcome = on_ray(_work, arguments, job.workers, threads, job.address, launcher, job.trust_network)[0]
+        else:
+            outcome = _work(launcher, job, start)
+        if outcome is None:
+            raise stopped(job)
+        outcome.bundle.publish(job.out)
+        return outcome
+
+
+def parameters(settings: Settings, threads: int) -> dict[str, Any]:
+    """In LightGBM's names."""
+    return {
+        "objective": "binary",
+        "learning_rate": settings.lr,
+        "num_leaves": settings.leaves,
+        "min_data_in_leaf": settings.min_leaf,
+        "feature_fraction": settings.feature_share,
+        "bagging_fraction": settings.row_share,
+        "bagging_freq": int(settings.row_share < 1),
+        "lambda_l2": settings.l2,
+        "seed": settings.seed % 2**31,
+        "num_threads": threads,
+        "verbose": -1,
+    }
+
+
+def _work(group: Group, job: Job, start: Start) -> Outcome | None:
+    """Every worker judges all the validation rows, so that all stop at the same tree. The first one exports."""
+    spec, settings = start.checkpoint.spec, settings_of(start.checkpoint.settings)
+    passes = Passes(job, start, group)
+    pieces, held = _read(job, start, group)
+    labels = np.concatenate([np.zeros(0, np.float32), *(piece.labels for piece in pieces)])
+    rows, idle = group.sum(len(labels), not len(labels))
+    if idle:
+        raise InputError(f"{job.data} has too few rows; use --holdout 0, and no more --workers than rows")
+    columns = Columns(spec, pieces, group)
+    if not len(columns.used):
+        raise InputError(f"{job.data} has no column to learn from, besides the label")
+    truth = np.concatenate([labels[:0], *(batch.labels for batch in held)])
+    learned = lightgbm.Dataset(columns.matrix(pieces, learned=True), labels)
+    judged = [learned.create_valid(columns.matrix(list(map(Piece.of, held)), learned=False), truth)] if held else []
+    options = parameters(settings, _threads(job, group))
+    options |= {"tree_learner": "data", "pre_partition": True, "num_machines": group.size} if group.size > 1 else {}
+    options |= {"objective": "cross_entropy"} if job.teacher else {}
+    options |= {"feature_fraction": 1.0} if len(columns.used) < 4 and "feature_share" not in job.settings else {}
+    most, patience, asked_to_stop = MOST_TREES if held else UNJUDGED_TREES, round(PATIENCE / settings.lr) + 1, False
+
+    def after_each(state: Any) -> None:
+        nonlocal asked_to_stop
+        passes.count(int(rows), None, state.evaluation_result_list[0][2] if held else None)
+        if not passes.wants_more(most, patience):
+            passes.save(lambda draft: state.model.save_model(draft / TREES, -1))
+        elif passes.course.epochs % MEETING_TREES or passes.meet(lambda draft: state.model.save_model(draft / TREES)):
+            return
+        else:
+            asked_to_stop = True
+        raise lightgbm.callback.EarlyStopException(state.iteration, [])
+
+    earlier = start.folder and job.out / FOLDER / start.folder.name / TREES
+    if passes.wants_more(most, patience):
+        with joined(group, node_address(job.trust_network)) if group.size > 1 else nullcontext():
+            booster = lightgbm.train(
+                options,
+                learned,
+                job.epochs or most,
+                judged,
+                init_model=earlier,
+                keep_training_booster=True,
+                callbacks=[after_each],
+            )
+    else:
+        booster = lightgbm.Booster(model_file=earlier)
+    if asked_to_stop or group.rank:
+        return None
+    trees = booster.dump_model(passes.best)["tree_info"]
+    graph = forest_graph(trees, columns.used, (spec.fields, columns.rows.shape[1]))
+    bundle = bundle_with(
+        job.out, passes.checkpoint(), graph, columns.keys, columns.rows, rows_learned=int(rows) * passes.best
+    )
+    scorer = Scorer(job.out, bundle, threads=_threads(job, group))
+    quality = ranking_quality(truth, np.concatenate([scorer(batch.tokens) for batch in held])) if held else Quality()
+    quality.figures["trees"] = len(trees)
+    return Outcome(passes.checkpoint(), bundle, len(columns.keys), len(truth), quality)
+
+
+def _read(job: Job, start: Start, group: Group) -> tuple[list[Piece], list[Batch]]:
+    spec, settings = start.checkpoint.spec, settings_of(start.checkpoint.settings)
+    small = settings.batch < Settings().batch  # a small log was given a hundredth of its rows
+    size = settings.batch if small else PIECE_ROWS
+    loader = BatchLoader(spec, size, settings.seed, job.held_share, group, job.teacher)
+    pieces = [Piece.of(step.batch) for step in loader.steps(Log(job.data, loader.columns), Position())]
+    whole = BatchLoader(spec, PIECE_ROWS, settings.seed, job.held_share, Group())
+    return pieces, whole.validation(Log(job.validation or job.data, whole.columns), bool(job.validation))
+
+
+def _threads(job: Job, group: Group) -> int:
+    """No reader runs beside the trees, so a lone worker has every core, by LightGBM's own count."""
+    return job.threads or (0 if group.size == 1 and not job.address else job.threads_each(group.size))

@@ -1,0 +1,1 @@
+"""Running a job: in this process, in the processes of `torchrun`, or on Ray."""

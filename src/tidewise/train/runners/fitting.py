@@ -1,0 +1,201 @@
+"""A job from start to end: the spec, the workers and shards, the bundle and its quality."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from itertools import accumulate, count
+from pathlib import Path
+
+import numpy as np
+
+from tidewise._errors import InputError
+from tidewise.contracts.arrays import read_arrays
+from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints
+from tidewise.data.stream.log import STDIN, Log
+from tidewise.data.stream.pipe import Pipe
+from tidewise.scoring.scorer import Scorer
+from tidewise.train.distributed.group import Group, launched, launcher_group, master_address, own_address
+from tidewise.train.embedding.client import Contact, ShardClient
+from tidewise.train.embedding.server import ParameterServer, staleness_of
+from tidewise.train.embedding.shard import Shard
+from tidewise.train.embedding.store import EmbeddingStore, LocalStore
+from tidewise.train.export.bundle import bundle_of, with_int8
+from tidewise.train.export.output import writing
+from tidewise.train.export.quality import Quality, ranking_quality, retrieval_quality
+from tidewise.train.job import Job, Start, afresh, resumed
+from tidewise.train.loading.loader import BatchLoader
+from tidewise.train.loading.shuffling import FOLDER as SHUFFLED
+from tidewise.train.loop.following import POLL_S, follow
+from tidewise.train.loop.precision import with_precision
+from tidewise.train.loop.trainer import Trainer
+from tidewise.train.outcome import Outcome, StoppedError
+from tidewise.train.recipes import MODELS, learner_of, recipe_of, settings_of
+from tidewise.train.runners.scheduler import Scheduler
+from tidewise.train.specs.labels import OneClassError
+
+FOLLOWED_SAMPLE_ROWS = 100  # a spec is not inferred from fewer, while more may come
+
+
+def fit(job: Job, launcher: Group | None = None) -> Outcome | None:
+    """`launcher` gets text and progress as notes, and can ask for a stop.
+
+    There is no outcome from following, from zero epochs, or for a `torchrun` process other than the first.
+    """
+    launcher = launcher or Group()
+    scheduler = Scheduler(job, launcher)
+    with scheduler.listening():
+        return _fit(scheduler.job, launcher, scheduler)
+
+
+def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
+    job.check()
+    staleness_of(job.mode, job.staleness)
+    first = not (launched() or [0])[0]
+    log = Pipe(job.hints()) if job.data == STDIN else Log(job.data, job.hints(), partly=True, growing=job.follow)
+    start = resumed(job, launcher.note) or (
+        _once_there_are_rows(job, log, launcher) if job.follow else afresh(job, log)
+    )
+    if start is None:
+        return None
+    if job.model not in MODELS:  # learn now, and not after training, if a user's model cannot be exported
+        learner_of(job.model, start.checkpoint.spec, settings_of(start.checkpoint.settings), 1).graph()
+    with ExitStack() as stack:
+        if first:
+            stack.enter_context(writing(job.out, start.checkpoint.spec, job.spec, resuming=bool(start.folder)))
+            stack.enter_context(_dropping_the_copy(job.out))
+            if (label := start.checkpoint.spec.label) and (job.follow or job.epochs == 0):  # these print no figures
+                launcher.note(label.meaning(recipe_of(job.model).towers))
+        if job.epochs == 0:
+            return None
+        say = launcher.note if first else lambda _: None
+        start = start._replace(checkpoint=with_precision(job, start.checkpoint, say))
+        if launched():
+            scheduler.tell(state="training")
+            last = _under_a_launcher(job, start, launcher)
+        elif not job.follow and (job.workers > 1 or job.address or job.shards or scheduler.seated):
+            from tidewise.train.runners.elastic.supervisor import supervise
+
+            whole = _absolute(job)
+            start = start._replace(folder=start.folder and whole.out / FOLDER / start.folder.name)
+            last = supervise(whole, start, launcher, scheduler) if _shuffled(job, start, launcher) else None
+        else:
+            store: EmbeddingStore = LocalStore(settings_of(start.checkpoint.settings).table())
+            if job.shards or job.address:
+                store = stack.enter_context(stack.enter_context(_server(job, start)).client(0))
+            trainer = Trainer(job, start, launcher, store)
+            scheduler.tell(state="training")
+            if job.follow:
+                log.columns, log.partly = trainer.loader.columns, False
+                return follow(job, trainer, log, store, launcher)  # type: ignore[func-returns-value]
+            last = None
+            with suppress(InterruptedError):  # while shuffling
+                last = trainer.run()
+            del trainer, store  # the export needs the memory
+        if last is None:
+            where = f"at a checkpoint in {job.out}; go on with --resume" if checkpoints(job.out) else "before any step"
+            raise StoppedError(f"stopped {where}")
+        return _conclude(job, last) if first else None
+
+
+def _shuffled(job: Job, start: Start, launcher: Group) -> bool:
+    """Make the copy that the workers share before any of them starts. False if asked to stop first."""
+    checkpoint, seed = start.checkpoint, settings_of(start.checkpoint.settings).seed
+    loader = BatchLoader(checkpoint.spec, 1, seed, job.held_share, launcher, job.teacher, job.out / SHUFFLED)
+    with suppress(InterruptedError):
+        loader.shuffle(Log(job.data, loader.columns), checkpoint.position)
+        return True
+    return False
+
+
+@contextmanager
+def _dropping_the_copy(out: Path) -> Iterator[None]:
+    """A run that is stopped leaves the shuffled copy for the one that resumes."""
+    stopped = False
+    try:
+        yield
+    except StoppedError:
+        stopped = True
+        raise
+    finally:
+        if not stopped:
+            shutil.rmtree(out / SHUFFLED, ignore_errors=True)
+
+
+def _under_a_launcher(job: Job, start: Start, launcher: Group) -> Path | None:
+    """There is no Ray, so each worker also holds a shard."""
+    if job.follow or job.address or job.shards or job.workers > 1:
+        raise InputError(
+            "torchrun and mpirun choose the workers; leave out --workers, --shards, --address and --follow"
+        )
+    settings, staleness = settings_of(start.checkpoint.settings), staleness_of(job.mode, job.staleness)
+    with launcher_group() as group:
+        group.stopping, group.note = launcher.stopping, group.note if group.rank else launcher.note
+        secret = group.gather(secrets.token_hex(16))[0]
+        start = start._replace(checkpoint=group.gather(start.checkpoint)[0])  # all take the first machine's precision
+        with closing(Shard(settings.table(), group.rank, group.size, group.size, staleness, secret)) as shard:
+            addresses = group.gather(shard.listen(own_address(master_address())))
+            client = ShardClient(Contact(addresses, secret, settings.dim, group.size, staleness), group.rank)
+            last = Trainer(job, start, group, client).run()
+            client.close()  # one that fails stays connected, so that no other goes on without it
+            group.barrier()
+    return last
+
+
+def _server(job: Job, start: Start) -> ParameterServer:
+    return ParameterServer(
+        **settings_of(start.checkpoint.settings).table(),
+        shards=job.shards or 1,
+        mode=job.mode,
+        staleness=job.staleness,
+        address=job.address,
+    )
+
+
+def _absolute(job: Job) -> Job:
+    """For workers, which start in another folder."""
+    file, _, name = job.model.rpartition(":")
+    paths = {key: value.absolute() for key, value in vars(job).items() if isinstance(value, Path)}
+    return replace(job, model=f"{Path(file).absolute()}:{name}" if file.endswith(".py") else job.model, **paths)  # type: ignore[arg-type]
+
+
+def _conclude(job: Job, last: Path) -> Outcome:
+    """Export the best checkpoint, and judge the export itself."""
+    final = Checkpoint.load(last, verify=False)
+    folder = last.with_name(final.course.best or last.name)
+    best = Checkpoint.load(folder, verify=folder != last)
+    settings = settings_of(best.settings)
+    learner = learner_of(job.model, best.spec, settings, job.threads_each(1))
+    learner.restore(read_arrays(folder / DENSE))
+    bundle = bundle_of(job.out, best, learner.graph(), folder)
+    scorer, quality = Scorer(job.out, bundle), Quality()
+    loader = BatchLoader(best.spec, 2048, settings.seed, job.held_share, Group(), scratch=job.out / SHUFFLED)
+    held = loader.validation(Log(job.validation or job.data, loader.columns), bool(job.validation), final.position)
+    if held and recipe_of(job.model).towers:
+        quality = retrieval_quality(scorer, held)
+    elif held:
+        scores = np.concatenate([scorer(batch.tokens) for batch in held])
+        quality = ranking_quality(np.concatenate([batch.labels for batch in held]), scores)
+        bundle, cost = with_int8(job.out, scorer, held, scores)
+        quality.figures |= {} if cost is None else {"int8_auc_loss": cost}
+    bundle.publish(job.out)
+    ids = len(scorer.layers[bundle.embeddings[0]].rows) - 1
+    return Outcome(final, bundle, ids, sum(len(batch.labels) for batch in held), quality)
+
+
+def _once_there_are_rows(job: Job, log: Log, launcher: Group) -> Start | None:
+    """Wait until a growing log has enough to infer a spec from. None if asked to stop first."""
+    needed = 1 if job.spec else FOLLOWED_SAMPLE_ROWS
+    for attempt in count():
+        try:
+            if any(rows >= needed for rows in accumulate(map(len, log.blocks()))) or log.closed:
+                return afresh(job, log)
+        except OneClassError:
+            if log.closed:
+                raise
+        if not attempt:
+            launcher.note(f"Waiting for {'rows' if job.spec else f'{needed} rows, with both labels,'} in {job.data}")
+        if launcher.stopping.wait(POLL_S):
+            break
+    return None

@@ -1,0 +1,1 @@
+"""Working out a spec from a log."""

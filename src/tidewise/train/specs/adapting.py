@@ -1,0 +1,47 @@
+"""What a model changes in a spec. One that the user wrote is only completed."""
+
+import re
+from typing import Any
+
+from tidewise.contracts.spec import Feature, Spec
+from tidewise.train.specs.inference import ITEMS
+
+INTERCEPT = Feature(name="intercept", kind="constant")
+TREE_SPARSE_FIELDS = 256
+HISTORY_FIELDS = 32
+NAMES_A_HISTORY = re.compile(r"(?i)hist|seq|recent|past|previous|seen|viewed|clicked|bought")
+
+
+def unchanged(spec: Spec, inferred: bool) -> Spec:
+    return spec
+
+
+def with_intercept(spec: Spec, inferred: bool) -> Spec:
+    if any(feature.kind == "constant" for feature in spec.features):
+        return spec
+    return Spec(label=spec.label, features=(*spec.features, INTERCEPT))
+
+
+def for_trees(spec: Spec, inferred: bool) -> Spec:
+    """Trees need no scaling, find their own buckets, and need a libsvm file's indices apart."""
+    if not inferred:
+        return spec
+    changes: dict[str, dict[str, Any]] = {
+        "number": {"raw": True, "center": 0.0, "scale": 1.0},
+        "sparse": {"fields": TREE_SPARSE_FIELDS},
+    }
+    features = (each.model_copy(update=changes.get(each.kind)) for each in spec.features if each.kind != "buckets")
+    return Spec(label=spec.label, features=tuple(features))
+
+
+def with_histories(spec: Spec, inferred: bool) -> Spec:
+    """A list that is named like a history keeps its order, and shares the item column's embeddings."""
+    if not inferred:
+        return spec
+    item = next((each.name for each in spec.features if each.kind == "id" and each.source in ITEMS), None)
+    ordered = {"kind": "history", "fields": HISTORY_FIELDS, "like": item}
+    features = (
+        each.model_copy(update=ordered) if each.kind == "ids" and NAMES_A_HISTORY.search(each.name) else each
+        for each in spec.features
+    )
+    return Spec(label=spec.label, features=tuple(features))
