@@ -44,12 +44,12 @@ def headers(file):
 
 
 def cells(file):
-    from tidewise.data.cells import spelling
+    from tidewise.data.cells import numbers, times
 
     text = file.read_bytes().decode(errors="replace")
-    spelling.plain_seconds(text), spelling.time_formats([text])
+    times.plain_seconds(text), times.time_formats([text])
     with suppress(ValueError):
-        spelling.number(text, spelling.decimal_mark([text]))
+        numbers.number(text, numbers.decimal_mark([text]))
 
 
 def log(file, label="click", features=(("id", "id"), ("tags", "ids"), ("n", "number"), ("at", "time"))):

@@ -23,6 +23,7 @@ SAVED = {
     "grouped german.csv": GERMAN.replace("1250,75", "1.250,75"),
     "grouped french.csv": GERMAN.replace("1250,75", "1\u202f250,75"),
     "grouped english.csv": CLEAN.replace("1250.75", '"1,250.75"'),
+    "currency.csv": CLEAN.replace("1250.75", '"$1,250.75"').replace(",0.25", ",25%"),
     "quoted commas.csv": "\n".join('"' + line.replace(";", '","') + '"' for line in GERMAN.splitlines()),
     "title.csv": 'Value, cost and "tier" report\n\n' + GERMAN,
     "excel.csv": "\ufeffsep=;\r\n" + GERMAN.replace("\n", "\r\n") + ";;;\r\n",
@@ -73,7 +74,13 @@ def test_a_missing_tier_stands_for_the_next_one_down(tmp_path):
 
 @pytest.mark.parametrize(
     ("rows", "value"),
-    [("a;x;1,250;2", 1.25), ("a;x;1.250;2", 1.25), ("a;x;1.250;2\nb;x;0,5;1", 1250), ("a;x;1,5E+3;2", 1500)],
+    [
+        ("a;x;1,250;2", 1.25),
+        ("a;x;1.250;2", 1.25),
+        ("a;x;1.250;2\nb;x;0,5;1", 1250),
+        ("a;x;1,5E+3;2", 1500),
+        ("a;x;1.250;2,5", 1250),
+    ],
 )
 def test_a_lone_mark_is_read_by_its_neighbours(tmp_path, rows, value):
     assert read(tmp_path, f"request;tier;value;cost\n{rows}").values[0, 0] == value
@@ -90,14 +97,13 @@ def test_a_lone_mark_is_read_by_its_neighbours(tmp_path, rows, value):
         ("Title\n\n" + CLEAN.replace("\n", "\n\n").replace("3.25", "NaN"), "line 7: value is 'NaN'"),
         (CLEAN.replace("3.25", "inf"), "line 3: value is 'inf'"),
         (CLEAN.replace("3.25", ""), "line 3: value is empty"),
-        (CLEAN.replace("3.25", "$3"), "line 3: value is '$3'"),
+        (CLEAN.replace("3.25", "3 kg"), "line 3: value is '3 kg'"),
         (CLEAN.replace("1.25\n", "-1.25\n"), "line 12: cost is '-1.25'; it cannot be negative"),
         (CLEAN.replace("r2,small", ",small"), "line 5 has no request"),
         (CLEAN.replace("3.25", "3,25"), "line 3 has more cells than the header"),
         (CLEAN.replace("r2,small", '"r2,small'), "line 5"),
         (GERMAN.replace("3,25", "3.25"), "line 3: value is '3.25'"),
         (f'{HEADER}\na,x,"1,250",2', "line 2: value is '1,250'; that could be decimals or thousands"),
-        ("request;tier;value;cost\na;x;1.250;2,5", "could be decimals or thousands"),
         (SAVED["lines.jsonl"].replace('"3.25"', "NaN"), "line 3: value is"),
         (SAVED["lines.jsonl"][:-5], "line 23: expected one JSON object"),
         (CLEAN.encode("utf-16"), "not UTF-8"),

@@ -151,6 +151,20 @@ class Table:
     def texts(self, column: str) -> NDArray[np.object_]:
         return self.array(f"coalesce({self.sql(column)}::varchar, '')")
 
+    def where(self, column: str, condition: str) -> tuple[Ints, list[str]]:
+        """The rows that meet an SQL condition and have a cell in the column, and those cells."""
+        name = self.sql(column)
+        query = f"select rowid as row, {name}::varchar as cell from t where {name} is not null and {condition}"
+        found = self._connection.execute(f"{query} order by rowid").fetchnumpy()
+        return np.asarray(found["row"]), found["cell"].tolist()
+
+    def different(self, column: str, condition: str, rows: int = MAX_ROWS) -> list[str]:
+        """The different cells in the first so many rows that meet an SQL condition."""
+        name = self.sql(column)
+        cells = f"select rowid as row, {name}::varchar as cell from t where {name} is not null and {condition}"
+        query = f"select cell from ({cells} limit {rows}) group by cell order by min(row)"
+        return [text for (text,) in self._connection.execute(query).fetchall()]
+
     def identities(self, column: str) -> Ints:
         """A number from 0 for each different cell, in order of first appearance. No cell may be empty."""
         self.refuse(f"{self.sql(column)} is null", f"has no {column}")
@@ -190,9 +204,12 @@ class Table:
             return f"row {row + 1}"
         return f"line {line_of(self.path, self.layout, row)}"
 
+    def text(self, row: int, column: str) -> str:
+        return self.scalar(f"select {self.sql(column)}::varchar from t where rowid = {row}") or ""
+
     def cell(self, row: int, column: str) -> str:
-        text = self.scalar(f"select {self.sql(column)}::varchar from t where rowid = {row}")
-        return "empty" if text is None else repr(text[:60])
+        """For a message."""
+        return repr(text[:60]) if (text := self.text(row, column)) else "empty"
 
     def error(self, row: int, message: str, column: str | None = None) -> InputError:
         """With `column`, the message follows that cell's name and content."""

@@ -13,12 +13,12 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.curves import label
 from tidewise.contracts.spec import Label, Rows, Sparse, Spec
-from tidewise.data.cells import spelling
+from tidewise.data.cells import times
 from tidewise.data.cells.decimals import plain_numbers
+from tidewise.data.cells.numbers import ABSENT, EVIDENCE, file_mark, number
 from tidewise.data.stream.blocks import Block, column_text
 
 LARGEST = float(np.finfo(np.float32).max)
-EVIDENCE = 20_000  # rows of a block that are looked at to learn how its file writes decimals
 DATE_EVIDENCE = 1000
 NO_SPARSE = Sparse(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
 
@@ -78,10 +78,10 @@ class Chunk:
         try:
             if mark == ",":
                 raise pa.ArrowInvalid
-            filled = pc.if_else(pc.is_in(text, pa.array(spelling.ABSENT, text.type)), None, text)
+            filled = pc.if_else(pc.is_in(text, pa.array(ABSENT, text.type)), None, text)
             values: Array = filled.cast(pa.float64()).to_numpy(zero_copy_only=False).reshape(-1, len(columns))
         except pa.ArrowInvalid:
-            values = np.stack([self._each(column, lambda cell: spelling.number(cell, mark)) for column in columns], 1)
+            values = np.stack([self._each(column, lambda cell: number(cell, mark)) for column in columns], 1)
         for row, place in np.argwhere(np.abs(values) > LARGEST)[:1]:
             self._refuse(row, columns[place], "expected a finite number")
         return values
@@ -92,8 +92,7 @@ class Chunk:
         if "decimal" not in spellings and block.one_writer and "decimal" not in block.searched:
             texts = column_text(block.cells(_spread(block, EVIDENCE), columns), range(len(columns))).unique()
             marked = texts.filter(pc.match_substring_regex(texts, "[.,]"))[:EVIDENCE].to_pylist()
-            usual = block.source.layout.separator == ";" and any(map(spelling.is_doubtful, marked))
-            if mark := spelling.decimal_mark(marked) or "," * usual:
+            if mark := file_mark(marked, block.source.layout.separator):
                 spellings["decimal"] = mark
             block.searched.add("decimal")
         return spellings.get("decimal")
@@ -101,19 +100,14 @@ class Chunk:
     def settle_dates(self, column: str) -> None:
         """Note the file's format for the column, if these rows leave just one."""
         spellings, key = self._block.source.spellings, f"time of {column}"
-        if key not in spellings:
-            texts = [text for text in self.text(column).unique().to_pylist() if spelling.plain_seconds(text) is None]
-            if len(fitting := spelling.time_formats(texts)) == 1:
-                spellings[key] = fitting[0]
+        if key not in spellings and (layout := times.file_format(self.text(column).unique().to_pylist())):
+            spellings[key] = layout
 
     def times(self, column: str, layout: str | None) -> Array:
         def read(text: str) -> float:
-            value = spelling.seconds(text, layout) if layout else None
-            if value is None and (value := spelling.plain_seconds(text)) is None:
-                usual = self._time_format(column)
-                value = spelling.seconds(text, usual) if usual else spelling.own_seconds(text)
-            if value is None:
-                raise ValueError("expected a time such as 2026-01-31 14:05:00, or Unix time")
+            value = times.seconds(text, layout) if layout else None
+            if value is None and (value := times.plain_seconds(text)) is None:
+                value = times.read_time(text, self._time_format(column))
             return value
 
         return self._each(column, read)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.data.cells.spelling import ABSENT
+from tidewise.data.cells.numbers import ABSENT
 from tidewise.data.stream import scanning
 from tidewise.data.stream.blocks import Block, Source, as_arrow
 from tidewise.data.stream.parsing import Chunk

@@ -14,7 +14,8 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.curves import label as spelt
 from tidewise.contracts.spec import LIST_SEPARATOR, Feature, Label, Spec, Tower
-from tidewise.data.cells import spelling
+from tidewise.data.cells import times
+from tidewise.data.cells.numbers import is_doubtful, number
 from tidewise.data.stream.blocks import Block, Source
 from tidewise.data.stream.sampling import Sample
 from tidewise.train.specs.labels import OneClassError as OneClassError
@@ -134,7 +135,7 @@ def _numbers(counts: Counter[str], mark: str | None) -> dict[str, float]:
     values, failures = {}, 0
     for text in counts:
         try:
-            if abs(value := spelling.number(text, mark or ("." if spelling.is_doubtful(text) else None))) < 1e38:
+            if abs(value := number(text, mark or ("." if is_doubtful(text) else None))) < 1e38:
                 values[text] = value
         except ValueError:
             if (failures := failures + counts[text]) > (1 - MOSTLY) * counts.total():
@@ -147,15 +148,15 @@ def _time(name: str, counts: Counter[str], values: dict[str, float] | None) -> d
     texts = [spelt(text) for text in list(counts)[:50]]
     if values is None:
         dated = [text for text in texts if not text.isdigit() and re.search(r"\d[-/. ]\w+[-/., ]+\d", text)]
-        read = sum(spelling.plain_seconds(text) is not None or bool(spelling.time_formats([text])) for text in dated)
+        read = sum(times.plain_seconds(text) is not None or bool(times.time_formats([text])) for text in dated)
         return {} if texts and read >= 0.9 * len(texts) else None
     if not NAMES_A_TIME.search(name):
         return None
     for layout in COMPACT_TIMES:
-        stamps = [spelling.seconds(text, layout) if len(text) == 8 else None for text in texts]
+        stamps = [times.seconds(text, layout) if len(text) == 8 else None for text in texts]
         if all(stamp and UNIX_TIMES[0] < stamp < UNIX_TIMES[1] for stamp in stamps):
             return {"format": layout}
-    return {} if all(UNIX_TIMES[0] < (spelling.plain_seconds(text) or 0) < UNIX_TIMES[1] for text in texts) else None
+    return {} if all(UNIX_TIMES[0] < (times.plain_seconds(text) or 0) < UNIX_TIMES[1] for text in texts) else None
 
 
 def _separator(counts: Counter[str]) -> str | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.data.cells.spelling import ABSENT
+from tidewise.data.cells.numbers import ABSENT
 from tidewise.data.stream.parsing import class_of
 from tidewise.features import index
 from tidewise.train.export.quality import auc
