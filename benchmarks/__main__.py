@@ -12,7 +12,10 @@ agent.surge
 agent.surge --seeds 3 --shapes
 agent.overload
 agent.revenue
-agent.demo_surge --stretch 2
+agent.demo_surge
+agent.demo_surge --cases trace --trace {data}/traffic/azure_llm_2023_code.csv
+agent.routing {data}
+agent.search {data}
 planning.capacity
 agent.upsets
 agent.chain --seconds 35

@@ -1,6 +1,6 @@
 """Send each question to a small or a large language model: `python examples/routing.py QUESTIONS`.
 
-It learns from recorded answers which questions need the large one, and is judged on others. docs/routing.md has the data.
+It learns from recorded answers which questions need the large one, and is judged on others. See docs/routing.md.
 """
 
 import csv
@@ -18,7 +18,7 @@ HELD_OUT, BUDGET, KEEP = 0.3, 0.25, 0.95
 
 
 def read_questions(path):
-    """A CSV file of subject, prompt, small_right and large_right; or RouteLLM's folder, with a file for each subject."""
+    """A CSV file of subject, prompt, small_right and large_right; or RouteLLM's folder of one for each subject."""
     questions = []
     for file in sorted(path.glob("*.csv")) if path.is_dir() else [path]:
         with (gzip.open if file.suffix == ".gz" else open)(file, "rt", encoding="utf-8-sig", newline="") as lines:

@@ -109,6 +109,13 @@ def test_the_curves_example_logs(tmp_path, monkeypatch):
     assert json.loads(Path("decisions.jsonl").read_text())["id"] == "7"
 
 
+def test_the_profile_example_serves_its_best_setting(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    ran = run("profile", 0, search=lambda _, depth, model: [*range(depth // 4)], requests=range(5), request=0)
+    assert ran.results == [*range(10)] and Path("curves.profile.html").exists()
+
+
 def test_the_solver_and_the_table():
     assert run("plan", 0).plan.tiers.tolist() == [1, 0]
     ran = run("tables", 0, ids=np.array([5, -7]), grads=np.ones((2, 16), np.float32))
@@ -125,7 +132,7 @@ def test_files_in_the_manual_are_valid():
     [
         ("plan", [0], "plan.html"),
         ("capacity", [0], "capacity.html"),
-        ("curves", [1], "curves.json"),
+        ("curves", [0], "curves.json"),
         ("training", [0, 1], "scores.csv"),
     ],
 )

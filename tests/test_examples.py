@@ -13,7 +13,7 @@ import huggingface_hub
 import pytest
 from fastapi.testclient import TestClient
 
-from examples import worker
+from examples import routing, worker
 from examples.service import app
 from tests.agent.probes import eventually
 from tidewise.lab.servers import free_port, running
@@ -75,21 +75,46 @@ def test_the_worker_serves_every_message_and_the_valuable_better():
     assert passes[20] / 100 > passes[1] / 400
 
 
-def test_search_reranks_with_a_cross_encoder_unless_there_is_no_time():
+def test_search_goes_from_judgements_to_a_priced_service(tmp_path, monkeypatch):
     try:
         huggingface_hub.hf_hub_download("cross-encoder/ms-marco-MiniLM-L6-v2", "model.safetensors")
     except OSError:
         pytest.skip("needs the cross-encoder from Hugging Face")
+    bodies = [
+        "Talk to a landlord about bees.",
+        "Honey bees talk to each other by dancing, and by the scents that they give off in the hive.",
+        "Spelling bees make children talk of words that they have never heard or seen before in any book.",
+        *(f"Tide table number {number}." for number in range(9)),
+    ]
+    (tmp_path / "documents.csv").write_text(
+        "id,title,body\n" + "".join(f'{at},,"{b}"\n' for at, b in enumerate(bodies))
+    )
+    (tmp_path / "queries.csv").write_text("query,text\n" + "".join(f"{at},why bees talk\n" for at in range(6)))
+    (tmp_path / "judgements.csv").write_text("query,document,grade\n" + "".join(f"{at},1,1\n" for at in range(6)))
+    monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)  # noqa: PTH109
+    monkeypatch.chdir(tmp_path)
+    subprocess.run([sys.executable, "-m", "examples.search.find_tiers", "."], check=True)
     port = free_port()
+    command = [sys.executable, "-m", "uvicorn", "examples.search.service:app", "--port", str(port)]
     with (
-        running([sys.executable, "-m", "uvicorn", "examples.rerank:app", "--port", str(port)], port, ROOMY) as url,
+        running(command, port, {**ROOMY, "DOCUMENTS": "."}) as url,
         httpx.Client(base_url=url, trust_env=False, timeout=30) as client,
     ):
         calm, hurried = (
-            client.get("/search?q=how+do+bees+talk", headers=headers).json() for headers in ({}, {"grpc-timeout": "1n"})
+            client.get("/search?q=why+bees+talk", headers=headers).json() for headers in ({}, {"grpc-timeout": "1n"})
         )
-    assert calm["reranked"] == 32 and "dancing" in calm["passages"][0]
-    assert hurried["reranked"] == 0 and "dancing" not in hurried["passages"][0]
+    assert calm["depth"] > 0 and calm["found"][0] == "1"
+    assert hurried["depth"] == 0 and hurried["found"][0] == "0"
+
+
+def test_routing_learns_which_synthetic_questions_need_the_large_model(tmp_path, capfd):
+    for subject in ("law", "art"):
+        words = ["prove" if at % 4 == 0 else "list" for at in range(400)]
+        rows = (f"{word} item number {at} now,{word == 'list'},True\n" for at, word in enumerate(words))
+        (tmp_path / f"mmlu_{subject}.csv").write_text("prompt,small,large\n" + "".join(rows))
+    routing.main(tmp_path, tmp_path / "out")
+    closed = dict(re.findall(r"  (\S.*?) +([\d.]+)\n", capfd.readouterr().out))
+    assert float(closed["Tidewise's curves"]) > 0.8 > 0.5 > float(closed["By subject and length"])
 
 
 def test_the_example_topology_rides_its_surge_and_its_fault(tidewise, in_chromium, tmp_path):

@@ -9,12 +9,14 @@ from fastapi.testclient import TestClient
 
 import tidewise
 from testbed.rig import TOKEN, Rig
+from tidewise.contracts.curves import CurvesFile
 from tidewise.contracts.policy import ModulePolicy
 from tidewise.contracts.report import SYNC_PATH
 from tidewise.controller.api.app import application
 from tidewise.controller.policies.file import read_policies
 from tidewise.lab.simulation.topology import read_topology
 from tidewise.serve.pipeline import Pipeline
+from tidewise.serve.service import Recommender, priced_service
 
 HERE = Path(__file__).parent
 
@@ -67,9 +69,22 @@ def test_a_stored_decision_log_is_read(tidewise, stored, monkeypatch, command, s
     assert status == 0 and said in out
 
 
-def test_a_stored_recommender_ranks_as_it_did():
-    pipeline = Pipeline(HERE / "stored/recommender")
+@pytest.mark.parametrize("name", ["recommender", "recommender-2"])
+def test_a_stored_recommender_ranks_as_it_did_and_is_served_priced(name):
+    pipeline = Pipeline(HERE / "stored" / name)
     assert pipeline.rank(1, pipeline.manifest.top) == [104, 106, 105, 107, 122, 120, 123, 121, 114, 113]
+    parts = [
+        CurvesFile.load(file).groups["1"].values[-1] for file in (HERE / "stored/recommender").glob("*.curves.json")
+    ]
+    assert pipeline.manifest.curves(pipeline.folder).groups["1"].values[-1] == pytest.approx(parts[0], rel=1e-3)
+    with TestClient(priced_service(Recommender(pipeline.folder, print), 20_000)) as client:
+        assert client.get("/rank?user=1").json()["items"][:4] == [104, 106, 105, 107]
+
+
+def test_stored_curves_from_features_give_each_request_its_own():
+    curves = tidewise.Curves(HERE / "stored/curves-2/curves.json")
+    values = [curves.values({"spend": 5, "plan": "paid", "prompt": f"one two {word}"}) for word in ("prove", "list")]
+    assert values == [pytest.approx([3, 10], rel=0.3), pytest.approx([10, 10], rel=0.3)]
 
 
 def test_a_released_agents_reports_are_understood_and_answered_in_its_version(tmp_path):

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from tidewise.data.inputs.trace import read_trace
 from tidewise.demo import journey, surge
@@ -13,9 +14,10 @@ from tidewise.lab.rivals import Rival, judge
 from tidewise.lab.schedule import from_steps, from_trace
 
 PEAKS = "2", "5", "10", "20"
-CALM_S, SURGE_S = 4, 10
-TRACE_S, TRACE_PEAK = 30, 10  # the whole trace is played in this time, with its busiest second at this many calms
-KEEP, KEEP_S = 0.998, 40
+CALM_S, SURGE_S = 3, 7
+TRIES, STOLEN = 3, 0.02  # any run is repeated if a virtual machine's host took more than this share of its CPU
+TRACE_S, TRACE_PEAK = 20, 10  # the whole trace is played in this time, with its busiest second at this many calms
+KEEP, KEEP_S = 0.999, 30
 
 
 def schedule(case, rate, trace):
@@ -25,6 +27,20 @@ def schedule(case, rate, trace):
     speed = trace.times_s[-1] / TRACE_S
     busiest = np.bincount(from_trace(trace, speed).astype(int)).max()
     return from_trace(trace, speed, TRACE_PEAK * rate / busiest)
+
+
+def undisturbed(bundle, rival, baskets, planned_s, keep=1.0):
+    """The run from which the least was stolen."""
+    runs = []
+    while len(runs) < TRIES and all(stolen > STOLEN for stolen, _ in runs):
+        before = psutil.cpu_times()
+        outcome = surge.ride(bundle, rival, baskets, planned_s, keep=keep)
+        after = psutil.cpu_times()
+        runs.append(((after.steal - before.steal) / (sum(after) - sum(before)), outcome))
+    stolen, outcome = min(runs, key=lambda run: run[0])
+    if stolen > STOLEN:
+        print(f"  ({stolen:.0%} of the CPU was stolen from {outcome.name})")
+    return outcome
 
 
 def show(ours, rivals):
@@ -48,7 +64,7 @@ def main():
     for case in options.cases or [*PEAKS, *["trace"] * bool(options.trace), "keep"]:
         planned_s = from_steps([(rate, KEEP_S)]) if case == "keep" else schedule(case, rate, options.trace)
         print(f"{case + 'x' * case.isdigit()}: {len(planned_s):,} baskets, with a calm of {rate} a second")
-        ride = partial(surge.ride, options.bundle, baskets=baskets, planned_s=planned_s)
+        ride = partial(undisturbed, options.bundle, baskets=baskets, planned_s=planned_s)
         if case == "keep":
             best = hindsight.manifest.grid[hindsight.values[: len(planned_s)].sum(axis=0).argmax()]
             show(ride(None, keep=KEEP), [ride(Rival(best))])

@@ -1,4 +1,4 @@
-"""Find the settings that are worth their cost, by relevance judgements: `python -m examples.search.find_tiers FOLDER`."""
+"""Find the settings worth their cost, by relevance judgements: `python -m examples.search.find_tiers FOLDER`."""
 
 import sys
 

@@ -26,6 +26,8 @@ def test_a_case_that_can_be_worked_out_by_hand(forecast):
     assert (found["peak"]["cores"], found["fewest"]["cores"], found["seconds"]) == (6, 5, 40)
     assert found["fewest"]["next_core"] == pytest.approx(1000, rel=0.02)
     assert found["curve"][0]["shed"] == pytest.approx(2000 / 4000)
+    # 95% is 4.75 of a mean 5, which is the top tier for all but half of the less valuable.
+    assert found["with_keep"] == {"cores": 6, "cpu_saved": pytest.approx(2.25 / 18, rel=0.02)}
     joules = 1.2 * (0.75 * 40 + 2.75 * 9)  # a core held for 40 s, and busy for 9 s of the surge
     assert (found["saved_kwh"], found["saved_carbon_kg"]) == pytest.approx((joules / 3.6e6, 0.4 * joules / 3.6e6))
 

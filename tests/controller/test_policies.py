@@ -178,6 +178,18 @@ def test_each_strategy_in_a_surge(api, rig, strategy):
     assert api.get("modules").json()[0]["strategy"] == strategy
 
 
+def test_keep_saves_cpu_in_a_calm_and_is_no_trouble(api, rig):
+    rig.add(load=Load(rate=60))
+    put(api, "policies/ranker", {"keep": 0.9})
+    rig.run(30)
+    (shown,) = api.get("modules").json()
+    assert shown["value"] == pytest.approx(0.9, abs=0.03) and shown["saved"] > 0.4 and shown["floor"] > 0
+    assert (shown["state"], shown["keep"], shown["price"]) == ("healthy", 0.9, 0) and not rig.controller.alerts.firing
+    api.delete("policies/ranker")
+    rig.run(15)
+    assert api.get("modules").json()[0]["value"] == 1
+
+
 def test_a_schedule_turns_by_itself(api, rig):
     start, end = (f"{datetime.fromtimestamp(rig.now_s + seconds, UTC):%H:%M}" for seconds in (60, 120))
     (replica,) = rig.add(load=Load(rate=0))

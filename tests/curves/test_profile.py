@@ -78,13 +78,16 @@ def test_an_async_function_runs_inside_a_loop_or_outside(search):
     assert profile(later, range(20), GRID).tiers == asyncio.run(notebook()).tiers == TIERS
 
 
-def test_noise_buys_no_tier(clock):
+def test_noise_buys_no_tier(clock, tmp_path):
     def answer(request, effort):
         clock.spend(effort)
         return min(effort, 2) + np.random.default_rng([request, effort]).normal()
 
     found = profile(answer, range(200), {"effort": [1, 2, 3, 4]}, score=lambda _, result: result)
     assert found.tiers == [{"effort": 1}, {"effort": 2}] and found.gains == pytest.approx([0.5, 1], abs=0.1)
+    found.save(tmp_path / "curves.json")
+    with Agent("plain", 1e6).knob("effort", [1, 2], curves=tmp_path / "curves.json").choose() as effort:
+        assert effort == 2
 
 
 def test_a_setting_that_raises_is_reported_and_the_run_goes_on(search, capsys):

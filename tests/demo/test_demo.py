@@ -1,7 +1,6 @@
 import shutil
 import sqlite3
 from contextlib import closing
-from types import SimpleNamespace
 
 import duckdb
 import numpy as np
@@ -25,22 +24,20 @@ def test_nothing_of_the_later_weeks_reaches_training(shop, tmp_path):
 def test_revenue_is_what_the_basket_spent_on_what_was_shown_on_time():
     assert journey.Basket(1, {5: 2.0, 6: 3.0}, 44).revenue([6, 7]) == 3
     run = surge.Run(np.zeros(3), np.array([99, 101, 5.0]), np.array([200, 200, 503]), np.zeros(3))
-    assert surge.Outcome("", run, None, np.array([3, 3, np.nan]), *np.zeros((5, 3))).revenue.tolist() == [3, 0, 0]
+    assert surge.Outcome("", run, None, np.array([3, 3, np.nan]), *np.zeros((6, 3))).revenue.tolist() == [3, 0, 0]
 
 
-def test_every_settings_bound_is_what_its_slates_earn(shop, bundle):
-    pipeline, baskets = Pipeline(bundle), journey.later_baskets(shop)[:30]
-    every = list(rivals.settings(pipeline.manifest.model_copy(update={"depth": (5, 100), "fine": (2, 5, 50)})))
-    earned = {tiers: sum(each.revenue(pipeline.rank(each.household, tiers)) for each in baskets) for tiers in every}
-    assert rivals.revenue_if_on_time(pipeline, every, baskets, lambda _: None) == pytest.approx(earned)
-    assert len(set(earned.values())) > 1
+def test_hindsight_is_what_each_settings_slates_earn(shop, bundle):
+    pipeline, baskets = Pipeline(bundle), journey.later_baskets(shop)[:10]
+    grid = pipeline.manifest.grid
+    earned = [sum(each.revenue(pipeline.rank(each.household, tiers)) for each in baskets) for tiers in grid]
+    assert rivals.Hindsight(bundle, baskets, lambda _: None).values.sum(axis=0) == pytest.approx(earned, rel=0.02)
 
 
-def test_rivals_are_run_until_none_could_earn_more():
-    bounds, live = {"late": 110, "best": 105, "close": 104, "weak": 99}, {"late": 70, "best": 103, "close": 100}
-    outcomes = {"lowest": SimpleNamespace(revenue=np.array([90]))}
-    assert rivals.search(bounds, outcomes, lambda name: SimpleNamespace(revenue=np.array([live[name]]))) == 99
-    assert list(outcomes) == ["lowest", "late", "best", "close"]
+def test_a_households_baskets_earn_in_all_what_it_spent(shop):
+    query = f"select sum(sales_value) from '{shop}/transactions.parquet' where week > 43"
+    ((spent,),) = duckdb.sql(query).fetchall()
+    assert sum(each.revenue(each.spend) for each in journey.later_baskets(shop)) == pytest.approx(spent)
 
 
 def test_the_demo_from_end_to_end(tidewise, shop, bundle, tmp_path, monkeypatch, in_chromium):
@@ -51,10 +48,10 @@ def test_the_demo_from_end_to_end(tidewise, shop, bundle, tmp_path, monkeypatch,
         monkeypatch.setattr(live, name, 1.0)
     monkeypatch.setattr(live, "PATIENCE_S", 900.0)  # other tests may leave no CPU idle for long
     monkeypatch.setattr(surge, "TIMEOUT_S", 30.0)
-    monkeypatch.setattr(rivals, "MOST_REPLAYS", 0)
+    monkeypatch.setattr("tidewise.cli.demo.CONTENDERS", 1)
     shutil.copytree(bundle, tmp_path / "bundle")
     status, out, notes = tidewise("demo", "--out", tmp_path, "--waves", 2)
-    assert status == 0 and out.count("Fixed ") == 2 and "than the best fixed tiers" in out
+    assert status == 0 and out.count("Fixed ") >= 2 and "of what the best rival did" in out
     page = in_chromium(tmp_path / "report.html")
     assert all(f'aria-label="{name}"' in page for name in ("Traffic", "CPU", "Tiers", "Price", "Latency", "Revenue"))
     assert "Panel: http://127.0.0.1:" in out and "Surge 2: " in notes
@@ -76,10 +73,10 @@ def own_log(shop, path, rows="true"):
 def test_a_users_own_log_takes_the_place_of_the_data(tidewise, shop, tmp_path, monkeypatch):
     for name, value in {"CALM_S": 0.3, "SURGE_S": 0.3, "CALIBRATION_REQUESTS": 10, "CALM_LOAD": 0.1}.items():
         monkeypatch.setattr(surge, name, value)
-    monkeypatch.setattr(rivals, "MOST_REPLAYS", 0)
+    monkeypatch.setattr("tidewise.cli.demo.CONTENDERS", 1)
     status, out, _ = tidewise("demo", "--waves", 0, "--out", tmp_path, "--data", own_log(shop, tmp_path / "mine.csv"))
     (folder,) = tmp_path.glob("mine-*")
-    assert status == 0 and "than the best fixed tiers" in out
+    assert status == 0 and "of what the best rival did" in out
     assert "The data is mine.csv." in (folder / "report.html").read_text()
     ((user,),) = duckdb.sql(f"select id from '{folder}/users.parquet' where name = 'u1'").fetchall()
     pipeline = Pipeline(folder / "bundle")

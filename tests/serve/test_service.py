@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 
@@ -6,24 +7,26 @@ import pytest
 from fastapi.testclient import TestClient
 
 from tests.agent.probes import eventually
-from tidewise.contracts.bundle import Manifest
+from tidewise.contracts.bundle import Manifest, Tiers
 from tidewise.contracts.curves import CurvesFile
 from tidewise.contracts.durable import digest
 from tidewise.demo.surge import deployment
 from tidewise.serve.service import Recommender, fixed_service, priced_service
+from tidewise.serve.switch import Switch
 
 
 def test_the_service_ranks_and_reports(bundle):
     with (
-        deployment(bundle, None, target_ms=5000) as server,
+        deployment(bundle, target_ms=5000) as server,
         httpx.Client(base_url=server.url, trust_env=False) as client,
     ):
         known, stranger = (client.get("/rank", params={"user": user}).json() for user in (1, 10**30))
         assert set(range(1008, 1016)) <= set(known.pop("items"))
-        assert known == {"depth": 1600, "fine": 320, "model": "large", "price": 0, "week": 43}
+        tiers = Tiers(*map(known.pop, Tiers._fields))
+        assert tiers in Manifest.load(bundle).settings and known.pop("cpu_ms") > 0 and known == {"price": 0, "week": 43}
         assert len(set(stranger["items"])) == 10
         assert client.get("/rank?user=x").status_code == 422
-        assert 'tidewise_choices_total{knob="model",module="ranker",tier="large"} 2.0' in client.get("/metrics").text
+        assert f'tidewise_choices_total{{knob="setting",module="ranker",tier="{tiers}"}}' in client.get("/metrics").text
 
 
 def test_rank_gives_k_items_and_refuses_a_misnamed_parameter(bundle):
@@ -52,20 +55,30 @@ def test_a_new_bundle_brings_its_curves_and_a_bad_one_changes_nothing(bundle, tm
         def refused():
             return client.get("/healthz").json()["refused"] or ""
 
-        before = client.get("/rank?user=1").json()
-        curves = CurvesFile.load(folder / "model.curves.json")
-        falling = curves.overall.model_copy(update={"values": (2.0, 1.0)})
-        (folder / "model.curves.json").write_text(
-            curves.model_copy(update={"groups": {"1": falling}}).model_dump_json()
-        )
+        def served():
+            return Tiers(*map(client.get("/rank?user=1").json().get, Tiers._fields))
+
+        before, settings = served(), Manifest.load(bundle).settings
+        other = next(tiers for tiers in settings if tiers != before)
+        curves = CurvesFile.load(folder / "curves.json")
+        own = curves.overall.model_copy(update={"values": tuple(1.0 + (tiers == other) for tiers in settings)})
+        (folder / "curves.json").write_text(curves.model_copy(update={"groups": {"1": own}}).model_dump_json())
         eventually(lambda: "damaged" in refused(), 30)
-        files = Manifest.load(bundle).files | {"model.curves.json": digest(folder / "model.curves.json")}
-        edit_manifest(folder, files=files, depth=[100, 200])
+        files = Manifest.load(bundle).files | {"curves.json": digest(folder / "curves.json")}
+        edit_manifest(folder, files=files, settings=settings[:1])
         eventually(lambda: "other tiers" in refused(), 30)
-        assert client.get("/rank?user=1").json() == before
-        edit_manifest(folder, depth=Manifest.load(bundle).depth, last_week=44)
+        assert served() == before
+        edit_manifest(folder, settings=settings, last_week=44)
         eventually(lambda: client.get("/rank?user=1").json()["week"] == 44, 30)
-        assert (before["model"], client.get("/rank?user=1").json()["model"], refused()) == ("large", "small", "")
+        assert (served(), refused()) == (other, "")
+
+
+def test_a_switch_serves_its_cheap_setting_above_its_limit():
+    async def burst():
+        switch = Switch("dear", "cheap", 2)
+        return [await switch.run(str), *await asyncio.gather(*(switch.run(str) for _ in range(5)))]
+
+    assert asyncio.run(burst()) == ["dear", "cheap", "cheap", "cheap", "dear", "dear"]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +87,8 @@ def test_a_new_bundle_brings_its_curves_and_a_bad_one_changes_nothing(bundle, tm
         (lambda folder: (folder / "large.onnx").write_bytes(b"cut"), "large.onnx is missing or damaged"),
         (lambda folder: (folder / "arrays.safetensors").unlink(), "arrays.safetensors is missing or damaged"),
         (lambda folder: (folder / "manifest.json").unlink(), "is not a bundle"),
-        (lambda folder: edit_manifest(folder, version=2), "format version 2; upgrade"),
+        (lambda folder: edit_manifest(folder, version=3), "format version 3; upgrade"),
+        (lambda folder: edit_manifest(folder, settings=[[100, 25, "huge"]]), "not of its tiers"),
         (lambda folder: edit_manifest(folder, model=["../elsewhere"]), "model.0"),
     ],
 )

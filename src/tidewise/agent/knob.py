@@ -16,7 +16,7 @@ from tidewise.agent.knob_state import KnobState
 from tidewise.agent.module import Module
 from tidewise.agent.reporting.decisions import DecisionLog
 from tidewise.agent.values import Features, Values
-from tidewise.contracts.curves import CurvesFile, tier_key, tier_label
+from tidewise.contracts.curves import CurvesFile, label, tier_key, tier_label
 from tidewise.control import failures
 from tidewise.control.budget import Budget
 from tidewise.control.knob_meter import KnobMeter
@@ -115,6 +115,9 @@ class Knob(Generic[Tier]):
         """The curves, and the place of each of these tiers in them."""
         curves = file if isinstance(file, CurvesFile) else CurvesFile.load(Path(file))
         places = {tier_key(each): place for place, each in enumerate(curves.tiers)}
+        for place, setting in enumerate(curves.settings or ()):
+            if len(setting) == 1:  # so a knob may list the plain values of a grid with one keyword
+                places.setdefault(tier_key(label(*setting.values())), place)
         if missing := [each for each in labels if tier_key(each) not in places]:
             raise self._error(f"{file!s:.200} has no tier {missing[0]}; it has {', '.join(curves.tiers)}")
         return curves, [places[tier_key(each)] for each in labels]

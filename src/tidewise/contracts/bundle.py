@@ -43,7 +43,7 @@ class Manifest(BaseModel, frozen=True):
     shown: PositiveInt
     last_week: int
     """The last week of purchases that training saw."""
-    settings: tuple[Tiers, ...] = Field((), max_length=256)
+    settings: tuple[Tiers, ...] = Field(default=(), max_length=256)
     """Of the grid, those that the service chooses from, cheapest first."""
     costs_ms: tuple[Annotated[FiniteFloat, Field(ge=0)], ...] = ()
     calibration: Calibration | None = None

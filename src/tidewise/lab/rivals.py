@@ -16,8 +16,8 @@ from tidewise.allocate.problem import Floats
 Setting = TypeVar("Setting")
 
 LIMITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-# A core's speed drifts, so the best switch at each of these multiples of the costs is run, and the best fixed setting at
-# the first two.
+# A core's speed drifts, so the best switch at each of these multiples of the costs is run, and the best fixed setting
+# at the first two.
 COST_ERRORS = (1.0, 1.25, 1.6, 0.85)
 
 

@@ -23,7 +23,7 @@ def slates(
     orders = {depth: best_first(coarse[:depth]) for depth in {tiers.depth for tiers in settings}}
     scored = [orders[tiers.depth][: tiers.fine] for tiers in settings]
     used = np.unique(np.concatenate(scored))
-    features, cheap, best = funnel.history.fine(user, *candidates.take(used)), *np.zeros((2, len(coarse)))
+    features, cheap, best = funnel.history.fine(user, *candidates.take(used)), *np.zeros((2, len(coarse)), np.float32)
     cheap[used] = scorers[manifest.model[0]](features)
     lengths = [manifest.shown * (1 if tiers.model == manifest.model[0] else SHORTLIST) for tiers in settings]
     shortlists = [each[best_first(cheap[each])[:length]] for each, length in zip(scored, lengths, strict=True)]

@@ -23,7 +23,7 @@ def test_retrieval_and_both_rankers_find_the_planted_habits(bundle):
 
 
 def test_curves_are_in_the_unit_of_revenue(bundle):
-    curves = CurvesFile.load(bundle / "fine.curves.json")
+    curves = CurvesFile.load(bundle / "curves.json")
     assert len(curves.groups) == 80
     # Six lines of $2 on average, four in five of them habits.
     assert np.mean([curve.values[-1] for curve in curves.groups.values()]) == pytest.approx(9.6, rel=0.15)
@@ -36,3 +36,9 @@ def test_a_ranker_scores_the_same_after_export_and_survives_a_giant(tmp_path):
     (tmp_path / "model.onnx").write_bytes(ranker.onnx())
     assert OnnxRanker(tmp_path / "model.onnx")(features) == pytest.approx(ranker(features), rel=1e-4)
     assert ranker(features).mean() == pytest.approx(spend.mean(), rel=0.1)
+
+
+def test_settings_rise_in_cost_and_none_retrieves_what_the_catalogue_lacks(bundle):
+    manifest = Pipeline(bundle).manifest
+    assert list(manifest.costs_ms) == sorted(manifest.costs_ms) and 1 < len(manifest.settings) <= 12
+    assert max(tiers.depth for tiers in manifest.settings) <= 400  # there are 320 items
