@@ -6,6 +6,14 @@ import socket
 LOOPBACK = "127.0.0.1"
 
 
+def names_loopback(host: str) -> bool:
+    """By the text alone, for what a user typed. Any name but localhost may lead to another machine later."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 def is_loopback(host: str) -> bool:
     """A name counts only if all of its addresses do."""
     try:

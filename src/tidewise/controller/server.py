@@ -17,11 +17,11 @@ import uvicorn
 
 from tidewise._descriptors import allow_descriptors
 from tidewise._errors import InputError
+from tidewise.contracts.addresses import names_loopback
 from tidewise.contracts.urls import http_url
 from tidewise.controller.alerts.webhook import Webhook
 from tidewise.controller.api.app import application
 from tidewise.controller.controller import TICK_S, Controller
-from tidewise.controller.loopback import is_loopback
 from tidewise.controller.modules import MAX_REPLICAS
 from tidewise.controller.prometheus import Prometheus
 from tidewise.controller.storage.lease import SILENCE_S, DatabaseLease, FileLease
@@ -195,7 +195,7 @@ def _check(options: Options) -> None:
             http_url(flag, url, "http://127.0.0.1:9090")
     if options.tls_key and not options.tls_cert:
         raise InputError("--tls-key needs --tls-cert")
-    if not (options.tls_cert or options.trust_network or is_loopback(options.host)):
+    if not (options.tls_cert or options.trust_network or names_loopback(options.host)):
         raise InputError(
             f"--host is {options.host!r}, where tokens would cross the network unencrypted; give --tls-cert and "
             "--tls-key, or --trust-network if your own proxy or mesh encrypts the traffic"

@@ -25,7 +25,7 @@ from tidewise.curves import search
 from tidewise.curves.learning import learn
 from tidewise.curves.trials import Table, Trials
 from tidewise.lab.fitting import check_out, curves_file
-from tidewise.lab.profile_report import Measured, caption, grid_of, write_profile_report
+from tidewise.lab.profile_report import Measured, caption, grid_of, name_of, write_profile_report
 
 MAX_REQUESTS, MAX_AXES, MAX_VALUES = 1_000_000, 32, 10_000
 
@@ -146,6 +146,11 @@ def _profile(
         if failed := [own[at].error for at in table.requests if at in own and own[at].error]:
             notes.append(f"{trials.named(setting)} failed on {len(failed):,} of {len(own):,} requests: {failed[0]}")
             console.print(notes[-1])
+    best = max((each for each in measured if each.failed <= search.FAILING), key=lambda each: each.score)
+    if (lead := best.score - measured[kept[-1]].score) > 1e-9:
+        notes.append(
+            f"{name_of(best.setting)} scored {lead:.2g} more than the top tier; more requests would tell if that is chance."
+        )
     tiers = [measured[at].setting for at in kept]
     curves = _curves(tiers, Table(table.requests, gains[:, kept], table.costs_ms[:, kept]), features, notes)
     values = np.array(curves.overall.values)

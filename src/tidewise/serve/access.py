@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tidewise._errors import InputError
-from tidewise.contracts.addresses import is_loopback
+from tidewise.contracts.addresses import names_loopback
 
 TOKEN_VARIABLE = "TIDEWISE_SERVE_TOKEN"
 MIN_TOKEN_CHARACTERS = 16
@@ -25,7 +25,7 @@ def required_token(host: str, certificate: Path | None, trust_network: bool) -> 
         raise InputError(f"{TOKEN_VARIABLE} is the controller's TIDEWISE_TOKEN; give it one of its own: {MAKE_ONE}")
     needs = {f"a token ({MAKE_ONE})": token, "--certificate, for TLS": certificate}
     lacking = [need for need, given in needs.items() if not given]
-    if lacking and not trust_network and not is_loopback(host):
+    if lacking and not trust_network and not names_loopback(host):
         raise InputError(
             f"--host is {host!r}, which other machines can reach, so it needs {' and '.join(lacking)};"
             " behind your own proxy or mesh, pass --trust-network"

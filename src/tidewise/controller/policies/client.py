@@ -7,9 +7,9 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from tidewise._errors import InputError
+from tidewise.contracts.addresses import names_loopback
 from tidewise.contracts.client import controller_urls, token
 from tidewise.contracts.policy import PATHS, Kind
-from tidewise.controller.loopback import is_loopback
 from tidewise.controller.policies.drafts import Draft, source_of
 from tidewise.controller.policies.file import Entry, read_policies, write_policies
 from tidewise.controller.policies.text import comments
@@ -63,7 +63,7 @@ class PolicyClient:
         query, failures = {key: value for key, value in query.items() if value is not None}, []
         for url in self._urls:
             # A proxy that the environment names would be sent the token in the clear.
-            direct = url.startswith("http:") and is_loopback(urlsplit(url).hostname or "")
+            direct = url.startswith("http:") and names_loopback(urlsplit(url).hostname or "")
             try:
                 with httpx.Client(headers=headers, timeout=TIMEOUT_S, trust_env=not direct) as client:
                     response = client.request(method, f"{url}/api/v1/{path}", json=body, params=query)
