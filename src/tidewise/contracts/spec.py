@@ -82,6 +82,21 @@ class Label(BaseModel, frozen=True, extra="forbid"):
         return f"Positive class: {use}, and not {self.negative!r}."
 
 
+class Header(BaseModel, frozen=True, extra="forbid"):
+    """What the columns of a file with no header are called. With no `names` they are numbered from 1."""
+
+    names: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    """Those that a file to be scored may lack, as it may the label."""
+
+    def names_for(self, width: int) -> tuple[str, ...] | None:
+        """None if they do not fit so many columns."""
+        if not self.names:
+            return tuple(str(place + 1) for place in range(width))
+        fewer = tuple(name for name in self.names if name not in self.optional)
+        return next((names for names in (self.names, fewer) if len(names) == width), None)
+
+
 class Spec(BaseModel, frozen=True, extra="forbid"):
     format: Literal["tidewise.spec"] = "tidewise.spec"
     version: Literal[1] = 1

@@ -15,7 +15,7 @@ from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, RESULTS, SCORE
 from tidewise.contracts.spec import Rows, Spec
 from tidewise.data.inputs.edges import NODES
-from tidewise.data.stream.blocks import Source, TextBlock, read_json
+from tidewise.data.stream.blocks import Source, TextBlock
 from tidewise.data.stream.log import Log
 from tidewise.data.stream.parsing import Chunk, Parser
 from tidewise.data.writing import class_columns, inert, vector_columns
@@ -59,7 +59,7 @@ def predict_log(
                 chosen = np.arange(first, min(first + step, len(block)))
                 rows = parser(block, chosen)
                 if isinstance(block, TextBlock) and source.layout.kind == "json":
-                    for keys, alike in Counter(_keys(block, chosen)).items():
+                    for keys, alike in Counter(map(tuple, block.objects(chosen))).items():
                         fields.add(keys, alike)
                 if partner:
                     partner.fill(block, chosen, rows)
@@ -90,13 +90,6 @@ def check_output(out: Path, model: Path, *inputs: Path | None) -> None:
                 f"--out is {out}, a name that the model's own files may have; in {model}, name a .csv file other"
                 f" than {RESULTS}"
             )
-
-
-def _keys(block: TextBlock, chosen: Array) -> Iterator[tuple[str, ...]]:
-    """Of JSON lines that the parser has accepted."""
-    return (
-        tuple(read_json(block.data[start:end].tobytes().decode())) for start, end, _ in block.records[chosen].tolist()
-    )
 
 
 def _results(scorer: Scorer, rows: Rows, tower: str | None) -> dict[str, Any]:

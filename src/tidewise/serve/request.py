@@ -9,7 +9,8 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Rows
-from tidewise.data.stream.blocks import RequestBlock, read_json
+from tidewise.data.stream.blocks import RequestBlock
+from tidewise.data.stream.objects import flat, read_json
 from tidewise.features.pooling import Tokens
 from tidewise.features.transform import Inherited
 from tidewise.serve.current import Model
@@ -109,4 +110,7 @@ def _content(body: bytes | bytearray) -> tuple[list[dict[str, Any]], dict[str, A
         raise InputError(f"there are {len(rows):,} rows; the limit is {MAX_ROWS:,}")
     if not (isinstance(rows, list) and all(isinstance(each, dict) for each in (shared, *rows))):
         raise InputError(SHAPE)
-    return rows, shared, list(content)
+    try:
+        return list(map(flat, rows)), flat(shared), list(content)
+    except ValueError as error:
+        raise InputError(str(error)) from None

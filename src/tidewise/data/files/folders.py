@@ -1,11 +1,13 @@
-"""Which of a folder's files are data."""
+"""Which of a folder's files are data, and the columns that stand in the names of its folders."""
 
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 HIDDEN_OR_UNFINISHED = re.compile(r"^\.|\.(tmp|part|partial|crc|md)$", re.IGNORECASE)
 NAMED_LIKE_DATA = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|pq|libsvm|svm)(\.\d+)?(\.gz)?$", re.IGNORECASE)
 EXPECTED = re.compile(r"^(\.|_SUCCESS$)|\.crc$")  # nobody takes these for data
+NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # as Spark and Arrow, and as DuckDB, name an empty cell
 
 
 def data_files(folder: Path) -> list[Path]:
@@ -23,7 +25,14 @@ def passed_over(folder: Path) -> list[Path]:
     )
 
 
+def partition_of(folder: Path) -> dict[str, str]:
+    """Spark, DuckDB and pandas write a row whose `country` is `de` under `country=de/`, and leave that column out."""
+    pairs = (name.split("=", 1) for name in folder.parts if "=" in name[1:])
+    return {unquote(name).strip(): "" if cell in NULL_PARTITIONS else unquote(cell) for name, cell in pairs}
+
+
 def _is_data(file: Path) -> bool:
     """Spark and Hadoop put an underscore before their own files, such as `_SUCCESS` and all of `_temporary`."""
     marked = file.parts[:-1] if NAMED_LIKE_DATA.search(file.name) else file.parts
-    return not any(map(HIDDEN_OR_UNFINISHED.search, file.parts)) and not any(name[0] == "_" for name in marked)
+    unfinished = [file.name, *(name for name in file.parts[:-1] if "=" not in name or name[0] == ".")]
+    return not any(map(HIDDEN_OR_UNFINISHED.search, unfinished)) and not any(name[0] == "_" and "=" not in name for name in marked)

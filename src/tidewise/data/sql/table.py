@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from tidewise._errors import InputError
 from tidewise.allocate.problem import Ints
 from tidewise.contracts.curves import label
-from tidewise.data.files.layout import MAX_ROWS, Layout, Wanted, copy_rows, line_of, locate, text_layout, too_many_rows
+from tidewise.data.files.layout import MAX_ROWS, Layout, Wanted, locate, text_layout
+from tidewise.data.sql.copying import copy_rows, line_of, too_many_rows
 
 BLANKS = "' \t\u00a0'"  # as SQL
 BEYOND = [f"beyond{place}" for place in range(4)]  # room to catch cells that the header has no name for
@@ -106,12 +107,12 @@ class Table:
         cells = [f"nullif(trim({name}, {BLANKS}), '') as {name}" for name in kept]
         arguments: list[Any] = [pattern]
         with TemporaryDirectory() as scratch:
-            if layout.kind == "csv":
-                copy_rows(self.path, layout, Path(scratch, "rows"))
+            if layout.kind in ("csv", "access"):
+                separator = copy_rows(self.path, layout, Path(scratch, "rows"))
                 source = """read_csv(?, columns = ?, delim = ?, header = false, auto_detect = false,
                     quote = '"', escape = '"', new_line = '\\n', null_padding = true, parallel = false)"""
                 columns = dict.fromkeys([*every, *BEYOND], "VARCHAR")
-                arguments = [f"{scratch}/rows", columns, layout.separator]
+                arguments = [f"{scratch}/rows", columns, separator]
                 filled = f"trim(concat({', '.join(columns)}), {BLANKS}) <> ''"
                 cells.append(f"trim(concat({', '.join(BEYOND)}), {BLANKS}) <> '' as spilled")
             elif layout.kind == "json":

@@ -1,8 +1,8 @@
 """A block is a run of a file's records, found but not yet parsed. Any of them can be cut into cells."""
 
-import json
+from collections import Counter
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
@@ -19,11 +19,9 @@ from tidewise.contracts.position import Mark
 from tidewise.contracts.spec import LIST_SEPARATOR, Cells
 from tidewise.data.files.layout import MAX_COLUMNS, Layout
 from tidewise.data.stream import scanning
+from tidewise.data.stream.objects import READERS, VALUES, flat
 
-LIBSVM_COLUMNS = ("label", "features")
-
-read_json: Callable[[str], Any] = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
-"""Numbers stay as they were written, so that they give the keys that a CSV file's would."""
+MAX_VALUED = 64  # NAME:VALUE features of one of Vowpal Wabbit's namespaces that are each offered as a column
 
 
 @dataclass
@@ -34,29 +32,37 @@ class Source:
     """How the file writes decimals and dates, once it has shown that."""
     optional: set[str] = field(default_factory=set)
     """Columns that read as empty if the file lacks them."""
+    partition: dict[str, str] = field(default_factory=dict)
+    """Columns that stand in the names of its folders, as in `country=de/`."""
 
     def __post_init__(self) -> None:
+        own = {name.strip().casefold() for name in self.layout.names}
+        outside = {name: cell for name, cell in self.partition.items() if name.casefold() not in own}
+        self.constants = {name.casefold(): cell for name, cell in outside.items()}
+        self.names = [*self.layout.names, *outside]
         self.places: dict[str, list[int]] = {}
-        for place, name in enumerate(self.layout.names):
+        for place, name in enumerate(self.names):
             self.places.setdefault(name.strip().casefold(), []).append(place)
 
     def add_columns(self, names: Iterable[str]) -> None:
         """Those that it does not have yet."""
-        known = list(self.layout.names)
+        new: dict[str, str] = {}
         for name in names:
-            if name.strip().casefold() not in self.places:
-                self.places[name.strip().casefold()] = [len(known)]
-                known.append(name)
-        if len(known) > MAX_COLUMNS:
-            raise InputError(f"{self.path} has more than {MAX_COLUMNS:,} different keys; choose features with --spec")
-        self.layout = replace(self.layout, names=known)
+            new.setdefault(name.strip().casefold(), name)
+        if added := [name for key, name in new.items() if key not in self.places]:
+            if len(self.names) + len(added) > MAX_COLUMNS:
+                raise InputError(
+                    f"{self.path} has more than {MAX_COLUMNS:,} different keys; choose features with --spec"
+                )
+            self.layout = replace(self.layout, names=[*self.layout.names, *added])
+            self.__post_init__()
 
     def lacks(self, column: str) -> bool:
         return column in self.optional and column not in self.places
 
     def place_of(self, column: str) -> int:
         if column not in self.places:
-            found = ", ".join(repr(name[:40]) for name in self.layout.names[:30])
+            found = ", ".join(repr(name[:40]) for name in self.names[:30])
             raise InputError(f"{self.path} has no column {column!r}; it has {found}")
         if len(self.places[column]) > 1:
             raise InputError(f"{self.path} has more than one column {column!r}; remove or rename the others")
@@ -96,25 +102,51 @@ class TextBlock(Block):
         return f"{self.source.path}, line {self.records[row, 2]}"
 
     def find_columns(self) -> None:
-        """Any line of JSON may bring a new key."""
-        if self.source.layout.kind != "json":
+        """Any line of JSON, libffm or Vowpal Wabbit may bring a new one."""
+        if not self.source.layout.keyed:
             return
         keys: dict[str, Any] = {}
-        lines = as_arrow(*scanning.gather(self.data, self.records[:, 0].copy(), self.records[:, 1].copy()))
-        for row, line in enumerate(lines.to_pylist()):
-            try:
-                keys.update(read_json(line).items())
-            except (ValueError, AttributeError, RecursionError) as error:
-                raise InputError(f"{self.place(row)}: expected one JSON object") from error
+        weighted = False
+        for each in self.objects(np.arange(len(self))):
+            keys.update(each)
+            weighted = weighted or each.get("weight") != "1"
+        if self.source.layout.kind == "vw":
+            keys = dict.fromkeys(_vw_columns([*self.source.layout.names, *keys], weighted))
         self.source.add_columns(keys)
 
+    def objects(self, rows: Array) -> Iterator[dict[str, Any]]:
+        """Of a file whose lines name their own columns."""
+        read = READERS[self.source.layout.kind]
+        lines = as_arrow(*scanning.gather(self.data, self.records[rows, 0], self.records[rows, 1]))
+        for at, line in enumerate(lines.to_pylist()):
+            try:
+                yield read(line)
+            except ValueError as error:
+                raise InputError(f"{self.place(rows[at])}: {error}") from None
+
     def cells(self, rows: Array, columns: Sequence[str]) -> Cells:
+        if not self.source.constants.keys() & columns:
+            return self._own_cells(rows, columns)
+        inside = [place for place, column in enumerate(columns) if column not in self.source.constants]
+        own = self._own_cells(rows, [columns[place] for place in inside])
+        sources, files = self.sources_of(rows)
+        texts = [source.constants.get(column, "") for source in sources for column in columns]
+        outside = _from_texts(texts, len(sources), len(columns))
+        starts, ends = outside.starts[files] + len(own.data), outside.ends[files] + len(own.data)
+        starts[:, inside], ends[:, inside] = own.starts, own.ends
+        return Cells(np.concatenate([own.data, outside.data]), starts, ends)
+
+    def sources_of(self, rows: Array) -> tuple[Sequence[Source], Array]:
+        """The rows' files, and each row's place among those."""
+        return [self.source], np.zeros(len(rows), np.int64)
+
+    def _own_cells(self, rows: Array, columns: Sequence[str]) -> Cells:
+        if self.source.layout.keyed:
+            return object_cells(self.objects(rows), columns)
         data, offsets = scanning.gather(self.data, self.records[rows, 0], self.records[rows, 1])
         if self.source.layout.kind == "csv":
             return self._split(data, offsets, rows, columns)
         lines = as_arrow(data, offsets).to_pylist()
-        if self.source.layout.kind == "json":
-            return object_cells(map(read_json, lines), columns, lambda at: self.place(rows[at]))
         places = [self.source.place_of(column) for column in columns]
         halves = [[*line.partition("#")[0].split(None, 1), "", ""] for line in lines]
         halves = [["", " ".join(half)] if ":" in half[0] else half for half in halves]  # there may be no label
@@ -126,36 +158,13 @@ class TextBlock(Block):
         for place, column in enumerate(columns):
             if not self.source.lacks(column):
                 places[self.source.place_of(column)] = place
-        named = max(place for place, name in enumerate(layout.names) if name.strip()) + 1
+        named = layout.width
         starts, ends = np.zeros((2, len(rows), len(columns)), np.int64)
-        bad, count = scanning.split(data, offsets, ord(layout.separator), places, named, starts, ends)
+        bad, count = scanning.split(data, offsets, ord(layout.separator[0]), places, named, starts, ends)
         if bad >= 0:
             fault = f"{count} cell(s) and the header has {named}" if count else "a quote that is not closed properly"
             remedy = "; put quotes around a cell with a separator in it" if count > named else ""
             raise InputError(f"{self.place(rows[bad])} has {fault}{remedy}")
-        return Cells(data, starts, ends)
-
-
-@dataclass(kw_only=True)
-class ParquetBlock(Block):
-    batch: pa.Table
-
-    def cells(self, rows: Array, columns: Sequence[str]) -> Cells:
-        texts = []
-        for column in columns:
-            if self.source.lacks(column):
-                texts.append(_as_text(pa.nulls(len(rows))))
-                continue
-            values = self.batch[self.source.layout.names[self.source.place_of(column)]]
-            try:
-                texts.append(_as_text(values.take(rows).combine_chunks()))
-            except pa.ArrowException as error:
-                raise InputError(f"{self.source.path}: cannot use {column!r}, of the type {values.type}") from error
-        joined = pa.concat_arrays(texts)
-        offsets = np.frombuffer(joined.buffers()[1], np.int64, len(joined) + 1)
-        starts, ends = (each.reshape(len(columns), len(rows)).T.copy() for each in (offsets[:-1], offsets[1:]))
-        data = np.frombuffer(joined.buffers()[2], np.uint8).copy()
-        scanning.trim(data, starts, ends)
         return Cells(data, starts, ends)
 
 
@@ -174,21 +183,24 @@ class RequestBlock(Block):
         return f"row {row + 1}"
 
     def cells(self, rows: Array, columns: Sequence[str]) -> Cells:
-        return object_cells((self.objects[row] for row in rows.tolist()), columns, lambda at: self.place(rows[at]))
+        return object_cells(map(self._flat, rows.tolist()), columns)
+
+    def _flat(self, row: int) -> dict[str, Any]:
+        try:
+            return flat(self.objects[row])
+        except AttributeError:
+            raise InputError(f"{self.place(row)}: expected one JSON object") from None
+        except ValueError as error:
+            raise InputError(f"{self.place(row)}: {error}") from None
 
 
-def object_cells(objects: Iterable[Any], columns: Sequence[str], place: Callable[[int], str]) -> Cells:
-    """A key that an object lacks is an empty cell."""
+def object_cells(objects: Iterable[dict[str, Any]], columns: Sequence[str]) -> Cells:
+    """Of flat objects. A key that one lacks is an empty cell."""
     rows: list[list[str]] = []
     wanted = tuple(columns)
-    try:
-        for each in objects:
-            values = map(each.get, _keys_for(tuple(each.keys()), wanted))
-            rows.append([value if type(value) is str else _json_text(value) for value in values])
-    except TypeError as error:
-        raise InputError(f"{place(len(rows))}: a value is nested; expected text, a number or a list") from error
-    except (ValueError, AttributeError, RecursionError) as error:
-        raise InputError(f"{place(len(rows))}: expected one JSON object") from error
+    for each in objects:
+        values = map(each.get, _keys_for(tuple(each), wanted))
+        rows.append([value if type(value) is str else _json_text(value) for value in values])
     return _from_texts(list(chain.from_iterable(rows)), len(rows), len(columns))
 
 
@@ -208,11 +220,19 @@ def _keys_for(keys: tuple[str, ...], columns: tuple[str, ...]) -> list[str | Non
 
 
 def _json_text(value: Any) -> str:
-    if isinstance(value, list) and not any(isinstance(member, list) for member in value):
+    if isinstance(value, list):
         return LIST_SEPARATOR.join(map(_json_text, value))
-    if isinstance(value, dict | list):
-        raise TypeError
     return "" if value is None else str(value)
+
+
+def _vw_columns(keys: Iterable[str], weighted: bool) -> Iterator[str]:
+    """A bag of words with their counts would give a column for each word."""
+    valued = Counter[str]()
+    for key in dict.fromkeys(keys):
+        space, dot, _ = key.partition(".")
+        valued[space] += bool(dot) and not key.endswith(VALUES)
+        if (weighted or key != "weight") and (not dot or key.endswith(VALUES) or valued[space] <= MAX_VALUED):
+            yield key
 
 
 def _from_texts(texts: list[str], rows: int, columns: int) -> Cells:
@@ -223,20 +243,3 @@ def _from_texts(texts: list[str], rows: int, columns: int) -> Cells:
     cells = Cells(data, ends.reshape(sizes.shape) - sizes, ends.reshape(sizes.shape))
     scanning.trim(*cells)
     return cells
-
-
-def _as_text(values: pa.Array) -> pa.Array:
-    """As a CSV file would hold it."""
-    text = pa.large_string()
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if isinstance(values.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        offsets = np.append(0, pc.list_value_length(values).fill_null(0).to_numpy().cumsum())
-        lists = pa.LargeListArray.from_arrays(offsets, _as_text(values.flatten()))
-        return pc.binary_join(lists, pa.scalar(LIST_SEPARATOR, text))
-    if pa.types.is_floating(values.type):  # a data frame makes floats of a column of IDs that has gaps
-        wide = values.cast(pa.float64())
-        whole = pc.and_(pc.equal(wide, pc.floor(wide)), pc.less(pc.abs(wide), 2.0**63))
-        integers = pc.if_else(whole, wide, 0.0).cast(pa.int64(), safe=False).cast(text)
-        values = pc.if_else(pc.is_nan(wide), None, pc.if_else(whole, integers, values.cast(text)))
-    return values.cast(text).fill_null("")

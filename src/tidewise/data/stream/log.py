@@ -5,6 +5,7 @@ import io
 import os
 import time
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -15,13 +16,17 @@ import pyarrow as pa
 from tidewise._errors import InputError
 from tidewise.contracts.position import Mark, Part
 from tidewise.data.files import marks as identity
-from tidewise.data.files.folders import data_files
+from tidewise.data.files.folders import data_files, partition_of
 from tidewise.data.files.layout import Layout, first_lines
 from tidewise.data.files.marks import GONE, Checksums, is_parquet, is_zipped
-from tidewise.data.stream.blocks import Block, ParquetBlock, Source
-from tidewise.data.stream.cutting import READ_BYTES, Cutter, Fill, layout_of
+from tidewise.data.stream.blocks import Block, Source
+from tidewise.data.stream.parquet import ParquetBlock, filled, leaves
+from tidewise.data.files.formats import layout_of
+from tidewise.contracts.spec import Header
+from tidewise.data.stream.cutting import READ_BYTES, Cutter, Fill
 
 BLOCK_ROWS = 2**17
+PARQUET_BYTES = 2**25  # in a block, before they are written out as text, so that wide rows and vectors fit in memory
 SETTLED_S = 2.0  # a gzip or Parquet file cannot be read in part, so a followed one must have been still for this long
 STDIN = Path("-")
 
@@ -37,9 +42,15 @@ class ChangedError(InputError):
 
 
 class Log:
-    """`columns` are those that will be asked for, unless `partly`; they also show which line is the header."""
+    """`columns` are those that will be asked for, unless `partly`; they also show which line is the header.
 
-    def __init__(self, path: Path, columns: Sequence[str], partly: bool = False, growing: bool = False) -> None:
+    `header` names the columns of any file that has no such line.
+    """
+
+    def __init__(
+        self, path: Path, columns: Sequence[str], partly: bool = False, growing: bool = False, header: Header | None = None
+    ) -> None:
+        self.header = header
         self.path, self.columns, self.partly, self.growing = path, columns, partly, growing
         self._folder = path if path.is_dir() else path.parent
         self._sources: dict[tuple[Path, int], Source] = {}
@@ -158,6 +169,12 @@ class Log:
         except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
             raise InputError(f"cannot read {file}: {error}") from error
 
+    def _source(self, file: Path, layout: Layout) -> Source:
+        """A folder above the log gives a column only if that is asked for: `lr=0.1/` is no partition."""
+        above = partition_of(self._folder.absolute())
+        partition = {name: cell for name, cell in above.items() if name.casefold() in self.columns}
+        return Source(file, layout, partition=partition | partition_of(file.parent.relative_to(self._folder)))
+
     def _text(
         self, file: Path, raw: io.BufferedReader, status: os.stat_result, mark: Mark, until: Mark | None
     ) -> Iterator[Block]:
@@ -166,7 +183,7 @@ class Log:
             lines = first_lines(file) if whole else [line for line in first_lines(file) if line.endswith("\n")]
             if not whole and not any(map(str.strip, lines)):
                 return
-            self._sources[key] = Source(file, layout_of(file, self.columns, lines))
+            self._sources[key] = self._source(file, layout_of(file, self.columns, lines, self.header))
         with ExitStack() as stack:
             stream: io.BufferedIOBase = stack.enter_context(gzip.GzipFile(fileobj=raw)) if is_zipped(file) else raw
             if (sums := Checksums.at(stream, mark)) is None:
@@ -189,13 +206,17 @@ class Log:
         if (whole := identity.with_checksums(file, Mark(offset=status.st_size))) is None:
             raise ChangedError.of(file)
         with parquet.ParquetFile(file, pre_buffer=False, buffer_size=READ_BYTES) as reader:
-            source, total = Source(file, Layout("parquet", reader.schema_arrow.names)), reader.metadata.num_rows
-            names = [name for name in source.layout.names if self.partly or name.strip().casefold() in self.columns]
-            starts = np.cumsum([0, *(reader.metadata.row_group(at).num_rows for at in range(reader.num_row_groups))])
+            columns, meta = leaves(reader.schema_arrow), reader.metadata
+            twice = [name for name, count in Counter(reader.schema_arrow.names).items() if count > 1]
+            source, total = self._source(file, Layout("parquet", [*columns, *twice])), meta.num_rows
+            asked = (path[0] for name, path in columns.items() if self.partly or name.strip().casefold() in self.columns)
+            sizes = [meta.row_group(at) for at in range(meta.num_row_groups)]
+            starts = np.cumsum([0, *(group.num_rows for group in sizes)])
             first = int(starts.searchsorted(mark.rows, "right")) - 1  # earlier groups are not decoded
-            groups = list(range(first, reader.num_row_groups))
-            batches = reader.iter_batches(BLOCK_ROWS, groups, names, use_threads=False) if groups else iter(())
-            for batch in _filled(batches, skipped=mark.rows - int(starts[first])):
+            most = min(BLOCK_ROWS, 1 + PARQUET_BYTES * total // (1 + sum(group.total_byte_size for group in sizes)))
+            groups, names = list(range(first, len(sizes))), list(dict.fromkeys(asked))
+            batches = reader.iter_batches(most, groups, names, use_threads=False) if groups else iter(())
+            for batch in filled(batches, mark.rows - int(starts[first]), most):
                 if (rows := min(mark.rows + len(batch), until.rows if until else total)) == mark.rows:
                     return
                 end = whole.model_copy(update={"rows": rows, "size": status.st_size if rows == total else -1})
@@ -216,18 +237,3 @@ def _is_in_place(file: Path, status: os.stat_result) -> bool:
 
 def _up_to(stream: io.BufferedIOBase, until: Mark | None) -> Fill:
     return lambda room: stream.readinto(room[: until.offset - stream.tell()] if until else room)
-
-
-def _filled(batches: Iterator[pa.RecordBatch], skipped: int) -> Iterator[pa.Table]:
-    """Blocks of BLOCK_ROWS, however small the file's row groups are."""
-    held: list[pa.RecordBatch] = []
-    rows = 0
-    for batch in batches:
-        batch, skipped = batch.slice(min(skipped, len(batch))), max(skipped - len(batch), 0)
-        held.append(batch)
-        if (rows := rows + len(batch)) >= BLOCK_ROWS:
-            table = pa.Table.from_batches(held)
-            yield table.slice(0, BLOCK_ROWS).combine_chunks()
-            held, rows = table.slice(BLOCK_ROWS).to_batches(), rows - BLOCK_ROWS
-    if rows:
-        yield pa.Table.from_batches(held).combine_chunks()

@@ -53,6 +53,10 @@ class MixedBlock(TextBlock):
         source = self.sources[self.files[row]]
         return f"{source.path}, {'row' if source.layout.kind == 'parquet' else 'line'} {self.records[row, 2]}"
 
+    def sources_of(self, rows: Array) -> tuple[Sequence[Source], Array]:
+        files, places = np.unique(self.files[rows], return_inverse=True)
+        return [self.sources[file] for file in files.tolist()], places
+
 
 class Mixture:
     """Records as blocks, one for each way in which their files are written. As a rule there is one."""
@@ -90,7 +94,7 @@ class Mixture:
 def _dialect(source: Source) -> object:
     layout = source.layout
     header = tuple(layout.names) if layout.kind == "csv" else ()
-    return layout.kind, header, layout.separator, tuple(sorted(source.spellings.items()))
+    return layout.kind, header, layout.separator, tuple(source.constants), tuple(sorted(source.spellings.items()))
 
 
 def _as_csv(block: Block, rows: Array, columns: Sequence[str]) -> tuple[Array, Array]:

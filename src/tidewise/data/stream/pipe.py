@@ -10,7 +10,9 @@ from pathlib import Path
 from tidewise.contracts.position import Mark
 from tidewise.data.files.layout import HEAD_LINES, MAX_LINE
 from tidewise.data.stream.blocks import Block, Source, TextBlock
-from tidewise.data.stream.cutting import READ_BYTES, Cutter, layout_of
+from tidewise.data.stream.cutting import READ_BYTES, Cutter
+from tidewise.data.files.formats import layout_of
+from tidewise.contracts.spec import Header
 from tidewise.data.stream.log import BLOCK_ROWS, STDIN, Log
 
 PIPE_WAIT_S = 0.5
@@ -19,8 +21,8 @@ PIPE_WAIT_S = 0.5
 class Pipe(Log):
     """Standard input. It cannot go back, so it holds on to its blocks until they are taken."""
 
-    def __init__(self, columns: Sequence[str]) -> None:
-        super().__init__(STDIN, columns, partly=True, growing=True)
+    def __init__(self, columns: Sequence[str], header: Header | None = None) -> None:
+        super().__init__(STDIN, columns, partly=True, growing=True, header=header)
         self._held: list[TextBlock] = []
         self._cutter: Cutter | None = None
 
@@ -66,4 +68,4 @@ class Pipe(Log):
             head += more
         lines = head.decode("utf-8-sig", "replace").splitlines(keepends=True)
         whole = lines[:-1] if head.count(b"\n") > 1 and not head.endswith(b"\n") else lines
-        return Cutter(Source(name, layout_of(name, self.columns, whole[:HEAD_LINES])), Mark(), head)
+        return Cutter(Source(name, layout_of(name, self.columns, whole[:HEAD_LINES], self.header)), Mark(), head)

@@ -70,9 +70,9 @@ class Sample:
             return block
         source, lots = block.source, self._random.random(len(block))
         self.source, self.rows = self.source or Source(source.path, source.layout), self.rows + len(block)
-        self.source.add_columns(source.layout.names)
+        self.source.add_columns(source.names)
         names = [name for name in source.places if name]
-        if source.layout.kind != "json":
+        if not source.layout.keyed:
             self._headed.setdefault(frozenset(names), source)
         limits = {name: self._columns.setdefault(name, Reservoir()).limit for name in names}
         common = 4 * min(limits.values(), default=1)  # the rarely filled columns need far more of the rows read
