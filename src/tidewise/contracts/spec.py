@@ -2,11 +2,12 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
@@ -14,11 +15,14 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.stored import read_json
 
 MAX_FEATURES = 4096
+MAX_VECTOR = 4096
 MAX_SPEC_BYTES = 2**24
 LIST_SEPARATOR = "\x1f"
 """Readers put it between the members of a JSON or Parquet list."""
 
-Kind = Literal["id", "ids", "text", "number", "buckets", "time", "cross", "sparse", "constant", "history"]
+Kind = Literal[
+    "id", "ids", "text", "number", "buckets", "time", "cross", "sparse", "constant", "history", "weighted", "vector"
+]
 Tower = Literal["user", "item"]
 
 SETTINGS = {
@@ -26,11 +30,13 @@ SETTINGS = {
     "ids": {"separator", "like"},
     "history": {"separator", "fields", "like"},
     "text": {"ngrams"},
-    "number": {"center", "scale", "raw"},
-    "buckets": {"bounds"},
+    "number": {"center", "scale", "raw", "unit", "missing"},
+    "buckets": {"bounds", "unit", "missing"},
     "time": {"part", "format"},
     "cross": {"of"},
     "sparse": {"fields"},
+    "weighted": {"separator", "fields"},
+    "vector": {"size", "centers", "scales", "fields"},
 }
 
 
@@ -45,6 +51,13 @@ class Feature(BaseModel, frozen=True, extra="forbid"):
     scale: FiniteFloat = Field(default=1.0, gt=0)
     raw: bool = False
     """The number is the weight as it stands, which suits only trees."""
+    unit: str = ""
+    """What a number may be followed by. It and `missing` hold for every feature that reads the column."""
+    missing: tuple[str, ...] = ()
+    """Words that stand for no number."""
+    size: int = Field(default=1, ge=1, le=MAX_VECTOR)
+    centers: tuple[FiniteFloat, ...] = ()
+    scales: tuple[Annotated[FiniteFloat, Field(gt=0)], ...] = ()
     bounds: tuple[FiniteFloat, ...] = ()
     part: Literal["hour", "weekday", "day", "month"] = "hour"
     format: str | None = None
@@ -61,6 +74,8 @@ class Feature(BaseModel, frozen=True, extra="forbid"):
             raise ValueError(f"{self.name!r} is of the kind {self.kind}, which takes no {min(stray)}")
         if self.kind == "buckets" and (not self.bounds or any(low >= high for low, high in pairwise(self.bounds))):
             raise ValueError(f"{self.name!r} needs bounds that rise")
+        if {len(self.centers), len(self.scales)} - {0, self.size}:
+            raise ValueError(f"{self.name!r} needs as many centers and scales as its size, or none")
         if self.kind == "cross" and len(self.of) < 2:
             raise ValueError(f"{self.name!r} needs two or more features in `of`")
         return self
@@ -101,6 +116,7 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
     format: Literal["tidewise.spec"] = "tidewise.spec"
     version: Literal[1] = 1
     label: Label | None = None
+    header: Header | None = None
     features: tuple[Feature, ...] = Field(min_length=1, max_length=MAX_FEATURES)
 
     @model_validator(mode="after")
@@ -131,16 +147,21 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
 
     def text(self) -> str:
         """JSON with a line for each feature, to be edited."""
-        head = json.dumps(self.model_dump(exclude={"features"}), ensure_ascii=False)
+        head = json.dumps(
+            self.model_dump(exclude={"features", *(() if self.header else ("header",))}), ensure_ascii=False
+        )
         lines = (json.dumps(each.model_dump(exclude_defaults=True), ensure_ascii=False) for each in self.features)
         return head[:-1] + ',\n "features": [\n  ' + ",\n  ".join(lines) + "\n ]}\n"
+
+    def with_features(self, features: Iterable[Feature]) -> Self:
+        return type(self)(**{**dict(self), "features": tuple(features)})
 
     def sources(self, *kinds: Kind) -> list[str]:
         return list(dict.fromkeys(feature.source for feature in self.features if feature.kind in kinds))
 
     @cached_property
     def columns(self) -> list[str]:
-        return self.sources("id", "ids", "history", "text", "number", "buckets", "time", "sparse")
+        return self.sources("id", "ids", "history", "text", "number", "buckets", "time", "sparse", "weighted", "vector")
 
     @cached_property
     def towers(self) -> list[Tower | None]:
@@ -169,7 +190,7 @@ class Sparse(NamedTuple):
 @dataclass(frozen=True)
 class Rows:
     cells: Cells  # the spec's columns, then the label's
-    numbers: Array  # (rows, the spec's number and bucket columns, then its time columns as Unix time); NaN if empty
+    numbers: Array  # (rows, the spec's number and bucket columns, times as Unix time, then vectors); NaN if empty
     sparse: Sparse
     labels: Array  # 0 or 1; 1 throughout if there is no label
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from tidewise._compiled import inlined, kernel
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.spec import LIST_SEPARATOR, Kind, Rows, Spec
-from tidewise.features.hashing import EMPTY, hash_id, join, letter_table, next_word
+from tidewise.contracts.spec import Kind, Rows, Spec
+from tidewise.features.hashing import EMPTY, hash_id, join, letter_table
+from tidewise.features.members import members, ngrams, weighted_members
 from tidewise.features.pooling import Tokens
 
-ID, IDS, TEXT, NUMBER, BUCKETS, TIME, CROSS, SPARSE, CONSTANT, HISTORY = range(len(get_args(Kind)))
+ID, IDS, TEXT, NUMBER, BUCKETS, TIME, CROSS, SPARSE, CONSTANT, HISTORY, WEIGHTED, VECTOR = range(len(get_args(Kind)))
 PARTS = ("hour", "weekday", "day", "month")
-IN_A_LIST = ord(LIST_SEPARATOR)
+RAW_INFINITY = 1e30  # beyond any split of a tree, and still a float32 once it is pooled
 
 
 class Inherited(NamedTuple):
@@ -33,15 +34,20 @@ class Transform:
         names = {feature.name: place for place, feature in enumerate(spec.features)}
         plan, constants, field = [], list[float](), 0
         self._tokens_per_byte = np.zeros(len(spec.columns), np.int64)
+        self._vector_numbers = 0
         for feature in spec.features:
             source, option, own = 0, 0, list[float]()
             if feature.kind in ("id", "ids", "text"):
                 source = spec.columns.index(feature.source)
                 option = {"id": 0, "ids": ord(feature.separator), "text": feature.ngrams}[feature.kind]
                 self._tokens_per_byte[source] += {"id": 0, "ids": 1, "text": feature.ngrams}[feature.kind]
-            elif feature.kind == "history":
+            elif feature.kind == "history" or feature.kind == "weighted":
                 source, option, own = spec.columns.index(feature.source), ord(feature.separator), [feature.fields]
                 self._tokens_per_byte[source] += 1
+            elif feature.kind == "vector":
+                source, option = len(numbers) + len(times) + self._vector_numbers, feature.fields
+                own = [*(feature.centers or [0.0] * feature.size), *(feature.scales or [1.0] * feature.size)]
+                self._vector_numbers += feature.size
             elif feature.kind in ("number", "buckets"):
                 source, option = numbers.index(feature.source), feature.raw
                 own = np.array(feature.bounds, np.float32).tolist() or [feature.center, feature.scale]
@@ -83,7 +89,7 @@ class Transform:
         return np.zeros(len(self._plan), np.int64)
 
     def _tokens(self, rows: Rows, latest: Array, inherited: Inherited) -> Tokens:
-        room = len(rows) * len(self._plan) + len(rows.sparse.indices) * self._sparse_features
+        room = len(rows) * (len(self._plan) + self._vector_numbers) + len(rows.sparse.indices) * self._sparse_features
         if self._tokens_per_byte.any():
             room += int(
                 (rows.cells.ends - rows.cells.starts).sum(0)[: len(self._tokens_per_byte)] @ self._tokens_per_byte
@@ -130,9 +136,9 @@ def _transform(
             elif kind in (IDS, TEXT):
                 start, end = cell_starts[row, source], cell_ends[row, source]
                 if kind == IDS:
-                    last = _members(data, start, end, option, keys, count)
+                    last = members(data, start, end, option, keys, count)
                 else:
-                    last = _ngrams(data, start, end, option, letters, keys, count)
+                    last = ngrams(data, start, end, option, letters, keys, count)
                 if last > count:
                     weight = 1 / math.sqrt(last - count)  # a long list must not drown the other fields
                     for at in range(count, last):
@@ -140,7 +146,7 @@ def _transform(
                     count = last
                     continue
             elif kind == HISTORY:
-                last = _members(data, cell_starts[row, source], cell_ends[row, source], option, keys, count)
+                last = members(data, cell_starts[row, source], cell_ends[row, source], option, keys, count)
                 kept = min(last - count, int(constants[low]))
                 for at in range(kept):  # the newest member, which is the last, takes the first field
                     keys[count + at] = join(salt, keys[last - kept + at])
@@ -153,13 +159,34 @@ def _transform(
                     weights[count] = math.asinh(values[at]) / math.asinh(1.0)
                     count += values[at] != 0
                 continue
+            elif kind == WEIGHTED:
+                last = weighted_members(
+                    data, cell_starts[row, source], cell_ends[row, source], option, keys, weights, count
+                )
+                for at in range(count, last):
+                    keys[at], fields[at] = join(salt, keys[at]), field + keys[at] % int(constants[low])
+                if last > count:
+                    count = last
+                    continue
+            elif kind == VECTOR:
+                size, before = (high - low) // 2, count
+                for at in range(size):
+                    value = (np.float32(numbers[row, source + at]) - constants[low + at]) / constants[low + size + at]
+                    if not math.isnan(value):
+                        keys[count], fields[count] = join(salt, 1 + at), field + at % option
+                        weights[count] = math.asinh(value)
+                        count += 1
+                if count > before:
+                    continue
             elif kind == CROSS:
                 for at in range(low, high):
                     code = join(code, latest[int(constants[at])])
             elif kind != CONSTANT and not math.isnan(numbers[row, source]):
                 value = float(np.float32(numbers[row, source]))  # or a float32 column could cross a bound in a file
                 if kind == NUMBER and option:
-                    code, weight = 1, value
+                    code, weight = 1, math.copysign(RAW_INFINITY, value) if math.isinf(value) else value
+                elif kind == NUMBER and math.isinf(value):
+                    code = 2 + (value < 0)
                 elif kind == NUMBER:
                     code, weight = 1, math.asinh((value - constants[low]) / constants[low + 1])
                 elif kind == BUCKETS:
@@ -172,43 +199,6 @@ def _transform(
             keys[count], fields[count], weights[count] = latest[feature], field, weight
             count += 1
         starts[row + 1] = count
-
-
-@inlined
-def _members(data: Array, start: int, end: int, separator: int, keys: Array, count: int) -> int:
-    while start < end:
-        stop = start
-        while stop < end and data[np.uint64(stop)] != separator and data[np.uint64(stop)] != IN_A_LIST:
-            stop += 1
-        first, last = start, stop
-        while first < last and _wraps(data[first]):
-            first += 1
-        while first < last and _wraps(data[last - 1]):
-            last -= 1
-        if first < last:
-            keys[count] = hash_id(data, first, last)
-            count += 1
-        start = stop + 1
-    return count
-
-
-@inlined
-def _wraps(byte: int) -> bool:
-    """What a data frame puts around the members of a list that it writes as text."""
-    return byte in (ord(" "), ord("["), ord("]"), ord("'"), ord('"'))
-
-
-@inlined
-def _ngrams(data: Array, start: int, end: int, longest: int, letters: Array, keys: Array, count: int) -> int:
-    before, held = count, 0  # where the n-grams that end at the previous word are, and how many
-    while True:
-        word, start = next_word(data, start, end, letters)
-        if word == EMPTY:
-            return count
-        keys[count], longer = word, min(held, longest - 1)
-        for at in range(longer):
-            keys[count + 1 + at] = join(keys[before + at], word)
-        before, held, count = count, longer + 1, count + longer + 1
 
 
 @inlined

@@ -1,7 +1,7 @@
 """Scoring a whole log, in order, with bounded memory."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import pyarrow as pa
 from pyarrow import csv
 
 from tidewise._errors import InputError
-from tidewise.contracts.arrays import Array
 from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, RESULTS, SCORE
 from tidewise.contracts.spec import Rows, Spec

@@ -35,4 +35,6 @@ def _is_data(file: Path) -> bool:
     """Spark and Hadoop put an underscore before their own files, such as `_SUCCESS` and all of `_temporary`."""
     marked = file.parts[:-1] if NAMED_LIKE_DATA.search(file.name) else file.parts
     unfinished = [file.name, *(name for name in file.parts[:-1] if "=" not in name or name[0] == ".")]
-    return not any(map(HIDDEN_OR_UNFINISHED.search, unfinished)) and not any(name[0] == "_" and "=" not in name for name in marked)
+    return not any(map(HIDDEN_OR_UNFINISHED.search, unfinished)) and not any(
+        name[0] == "_" and "=" not in name for name in marked
+    )

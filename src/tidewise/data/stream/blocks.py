@@ -1,7 +1,7 @@
 """A block is a run of a file's records, found but not yet parsed. Any of them can be cut into cells."""
 
-from collections import Counter
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array

@@ -1,10 +1,7 @@
 """Cutting a log's text into blocks of whole records."""
 
 import codecs
-import csv
-import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 

@@ -15,15 +15,15 @@ import pyarrow as pa
 
 from tidewise._errors import InputError
 from tidewise.contracts.position import Mark, Part
+from tidewise.contracts.spec import Header
 from tidewise.data.files import marks as identity
 from tidewise.data.files.folders import data_files, partition_of
+from tidewise.data.files.formats import layout_of
 from tidewise.data.files.layout import Layout, first_lines
 from tidewise.data.files.marks import GONE, Checksums, is_parquet, is_zipped
 from tidewise.data.stream.blocks import Block, Source
-from tidewise.data.stream.parquet import ParquetBlock, filled, leaves
-from tidewise.data.files.formats import layout_of
-from tidewise.contracts.spec import Header
 from tidewise.data.stream.cutting import READ_BYTES, Cutter, Fill
+from tidewise.data.stream.parquet import ParquetBlock, filled, leaves
 
 BLOCK_ROWS = 2**17
 PARQUET_BYTES = 2**25  # in a block, before they are written out as text, so that wide rows and vectors fit in memory
@@ -48,7 +48,12 @@ class Log:
     """
 
     def __init__(
-        self, path: Path, columns: Sequence[str], partly: bool = False, growing: bool = False, header: Header | None = None
+        self,
+        path: Path,
+        columns: Sequence[str],
+        partly: bool = False,
+        growing: bool = False,
+        header: Header | None = None,
     ) -> None:
         self.header = header
         self.path, self.columns, self.partly, self.growing = path, columns, partly, growing
@@ -209,7 +214,9 @@ class Log:
             columns, meta = leaves(reader.schema_arrow), reader.metadata
             twice = [name for name, count in Counter(reader.schema_arrow.names).items() if count > 1]
             source, total = self._source(file, Layout("parquet", [*columns, *twice])), meta.num_rows
-            asked = (path[0] for name, path in columns.items() if self.partly or name.strip().casefold() in self.columns)
+            asked = (
+                path[0] for name, path in columns.items() if self.partly or name.strip().casefold() in self.columns
+            )
             sizes = [meta.row_group(at) for at in range(meta.num_row_groups)]
             starts = np.cumsum([0, *(group.num_rows for group in sizes)])
             first = int(starts.searchsorted(mark.rows, "right")) - 1  # earlier groups are not decoded

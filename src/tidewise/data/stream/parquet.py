@@ -37,7 +37,9 @@ class ParquetBlock(Block):
             return _as_text(self.batch[top].take(rows).combine_chunks(), path)
         except pa.ArrowException as error:
             kind = self.batch[top].type
-            raise InputError(f"{source.path}: cannot use {column!r}, of the type {kind}; leave it out with --spec") from error
+            raise InputError(
+                f"{source.path}: cannot use {column!r}, of the type {kind}; leave it out with --spec"
+            ) from error
 
 
 def leaves(fields: Sequence[pa.Field]) -> dict[str, list[str]]:

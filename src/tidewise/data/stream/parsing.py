@@ -1,7 +1,7 @@
 """A block's records as the rows that a spec asks for. A cell that is at fault is named with its file and line."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.curves import label
-from tidewise.contracts.spec import Label, Rows, Sparse, Spec
+from tidewise.contracts.spec import Feature, Label, Rows, Sparse, Spec
 from tidewise.data.cells import times
 from tidewise.data.cells.decimals import plain_numbers
 from tidewise.data.cells.numbers import ABSENT, EVIDENCE, file_mark, number
+from tidewise.data.cells.vectors import vectors
 from tidewise.data.stream.blocks import Block, column_text
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -38,14 +39,18 @@ class Parser:
         self._numbers, self._sparse = spec.sources("number", "buckets"), spec.sources("sparse")
         formats = {each.source: each.format for each in spec.features if each.kind == "time" and each.format}
         self._times = {column: formats.get(column) for column in spec.sources("time")}
+        self._vectors = [each for each in spec.features if each.kind == "vector"]
+        self._readings = {each.source: each for each in spec.features if each.unit or each.missing}
 
     def __call__(self, block: Block, rows: Array) -> Rows:
         chunk = Chunk(block, rows, self.columns)
         numbers = np.empty((len(rows), len(self._numbers) + len(self._times)))
         if self._numbers:
-            numbers[:, : len(self._numbers)] = chunk.numbers(self._numbers)
+            numbers[:, : len(self._numbers)] = chunk.numbers(self._numbers, self._readings, infinite=True)
         for place, (column, layout) in enumerate(self._times.items(), len(self._numbers)):
             numbers[:, place] = chunk.times(column, layout)
+        if self._vectors:
+            numbers = np.hstack([numbers, *(chunk.vectors(each.source, each.size) for each in self._vectors)])
         sparse = chunk.sparse(self._sparse[0]) if self._sparse else NO_SPARSE
         labels = chunk.labels(self._label) if self._label else np.ones(len(rows), np.float32)
         return Rows(chunk.cells, numbers, sparse, labels)
@@ -69,8 +74,10 @@ class Chunk:
     def text(self, column: str) -> pa.Array:
         return column_text(self.cells, self._columns.index(column))
 
-    def numbers(self, columns: Sequence[str]) -> Array:
-        """(rows, columns), with NaN for an empty cell."""
+    def numbers(
+        self, columns: Sequence[str], readings: Mapping[str, Feature] | None = None, infinite: bool = False
+    ) -> Array:
+        """(rows, columns), with NaN for an empty cell. `readings` give some columns' units and words for none."""
         places, mark = [self._columns.index(column) for column in columns], self.decimal_mark(columns)
         if mark != "," and (plain := plain_numbers(self.cells, places)) is not None:
             return plain
@@ -81,10 +88,18 @@ class Chunk:
             filled = pc.if_else(pc.is_in(text, pa.array(ABSENT, text.type)), None, text)
             values: Array = filled.cast(pa.float64()).to_numpy(zero_copy_only=False).reshape(-1, len(columns))
         except pa.ArrowInvalid:
-            values = np.stack([self._each(column, lambda cell: number(cell, mark)) for column in columns], 1)
-        for row, place in np.argwhere(np.abs(values) > LARGEST)[:1]:
+            values = np.stack([self._spelt(column, mark, (readings or {}).get(column)) for column in columns], 1)
+        for row, place in np.argwhere((np.abs(values) > LARGEST) & ~(np.isinf(values) & infinite))[:1]:
             self._refuse(row, columns[place], "expected a finite number")
         return values
+
+    def vectors(self, column: str, size: int) -> Array:
+        """(rows, size), with NaN for an empty cell."""
+        texts = self.text(column)
+        try:
+            return vectors(texts, size)
+        except ValueError:
+            self._refuse(_first_fault(texts, lambda some: vectors(some, size)), column, f"expected {size} numbers")
 
     def decimal_mark(self, columns: Sequence[str]) -> str | None:
         """By the file's own cells, else by the convention of its separator. If None, each cell is read by itself."""
@@ -131,15 +146,13 @@ class Chunk:
         try:
             return Sparse(owners.searchsorted(np.arange(len(self._rows) + 1)), *_entries(entries))
         except ValueError:
-            low, high = 0, len(entries)
-            while high - low > 1:  # Arrow does not say which one it was
-                try:
-                    _entries(entries[low : (low + high) // 2])
-                    low = (low + high) // 2
-                except ValueError:
-                    high = (low + high) // 2
+            low = _first_fault(entries, _entries)
             place = self._block.place(self._rows[owners[low]])
             raise InputError(f"{place}: expected INDEX:VALUE, and found {entries[low].as_py()[:60]!r}") from None
+
+    def _spelt(self, column: str, mark: str | None, reading: Feature | None) -> Array:
+        unit, words = (reading.unit, set(map(str.casefold, reading.missing))) if reading else ("", set())
+        return self._each(column, lambda cell: math.nan if cell.casefold() in words else number(cell, mark, unit))
 
     def _time_format(self, column: str) -> str | None:
         block, key = self._block, f"time of {column}"
@@ -168,6 +181,18 @@ class Chunk:
 
 def _spread(block: Block, most: int) -> Array:
     return np.linspace(0, len(block) - 1, min(len(block), most), dtype=np.int64)
+
+
+def _first_fault(texts: pa.Array, read: Callable[[pa.Array], object]) -> int:
+    """Arrow does not say which cell it could not read."""
+    low, high = 0, len(texts)
+    while high - low > 1:
+        try:
+            read(texts[low : (low + high) // 2])
+            low = (low + high) // 2
+        except ValueError:
+            high = (low + high) // 2
+    return low
 
 
 def _entries(entries: pa.Array) -> tuple[Array, Array]:

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tidewise.contracts.position import Mark
+from tidewise.contracts.spec import Header
+from tidewise.data.files.formats import layout_of
 from tidewise.data.files.layout import HEAD_LINES, MAX_LINE
 from tidewise.data.stream.blocks import Block, Source, TextBlock
 from tidewise.data.stream.cutting import READ_BYTES, Cutter
-from tidewise.data.files.formats import layout_of
-from tidewise.contracts.spec import Header
 from tidewise.data.stream.log import BLOCK_ROWS, STDIN, Log
 
 PIPE_WAIT_S = 0.5

@@ -16,20 +16,21 @@ from tidewise.data.stream.parsing import Chunk
 SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 2_000_000
 READ_CELLS = 2**20  # at a time
 LONGEST = 1000  # characters of a cell that are kept
+WHOLE_CELLS, WHOLE_LONGEST = 256, 2**17  # but a few longer ones are kept whole, since they may be vectors
 
 
 class Reservoir:
     """The filled cells whose rows drew the lowest lots. So a column that is rarely filled has as many as any other."""
 
-    def __init__(self) -> None:
-        self.limit = 1.0
+    def __init__(self, longest: int = LONGEST) -> None:
+        self._longest, self.limit = longest, 1.0
         """Every filled cell whose lot is below this is here."""
         self._lots, self._texts, self._count = list[Array](), list[pa.Array](), 0
 
     def add(self, lots: Array, texts: pa.Array, most: int) -> None:
         filled = pc.invert(pc.is_in(texts, pa.array(ABSENT, texts.type)))
         self._lots.append(lots[filled.to_numpy(zero_copy_only=False)])
-        self._texts.append(pc.utf8_slice_codeunits(texts.filter(filled), 0, LONGEST))
+        self._texts.append(pc.utf8_slice_codeunits(texts.filter(filled), 0, self._longest))
         self._count += len(self._lots[-1])
         if self._count > 2 * most:
             self.lowest(most)
@@ -50,6 +51,7 @@ class Sample:
         self.source: Source | None = None
         self.rows = 0
         self._random, self._columns = np.random.default_rng(0), dict[str, Reservoir]()
+        self._long: dict[str, Reservoir] = {}
         self._marks, self._headed = set[str](), dict[frozenset[str], Source]()
         for block in blocks:
             self.add(block)
@@ -94,6 +96,18 @@ class Sample:
         texts: list[str] = self._columns[column].lowest(self.most)[1].to_pylist()
         return texts
 
+    def whole(self, column: str) -> list[str]:
+        """Filled cells, of which none was cut short."""
+        texts: list[str] = self._long[column].lowest(WHOLE_CELLS)[1].to_pylist() if column in self._long else []
+        return texts or self.filled(column)
+
+    def beside(self, column: str, other: str) -> tuple[pa.Array, pa.Array]:
+        """Some of a column's filled cells, and the other's in the same rows, empty ones too."""
+        (lots, texts), (other_lots, others) = (self._columns[name].lowest(self.most) for name in (column, other))
+        lots = lots[lots < self._columns[other].limit]
+        places = pc.index_in(pa.array(lots), pa.array(other_lots))
+        return texts[: len(lots)], others.take(places).fill_null("")
+
     def aligned(self) -> dict[str, list[str]]:
         """Each column's cells in the same rows, empty ones too."""
         drawn = {name: each.lowest(self.most) for name, each in self._columns.items()}
@@ -111,7 +125,10 @@ class Sample:
             data, starts, ends = chunk.cells
             if not block.start.rows:
                 chunk.decimal_mark(names)
-            for place, reservoir in enumerate(reservoirs):
+            for place, (name, reservoir) in enumerate(zip(names, reservoirs, strict=True)):
                 if len(kept := np.flatnonzero((lots[rows] < reservoir.limit) & (ends[:, place] > starts[:, place]))):
                     texts = as_arrow(*scanning.gather(data, starts[kept, place], ends[kept, place]))
                     reservoir.add(lots[rows[kept]], texts, self.most)
+                    if (long := ends[kept, place] - starts[kept, place] > LONGEST).any():
+                        whole = self._long.setdefault(name, Reservoir(WHOLE_LONGEST))
+                        whole.add(lots[rows[kept[long]]], texts.filter(long), WHOLE_CELLS)

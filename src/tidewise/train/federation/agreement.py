@@ -64,7 +64,7 @@ def _with_moments(spec: Spec, moments: dict[str, tuple[float, float]]) -> Spec:
             return feature.model_copy(update={"bounds": tuple(sorted(set(points)))})
         return feature.model_copy(update={"center": points[1], "scale": float(f"{(points[2] - points[0]) / 2:.4g}")})
 
-    return Spec(label=spec.label, features=tuple(map(scaled, spec.features)))
+    return spec.with_features(map(scaled, spec.features))
 
 
 def assign_places(links: Sequence[Link], dim: int) -> int:

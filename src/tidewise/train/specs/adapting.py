@@ -19,19 +19,24 @@ def unchanged(spec: Spec, inferred: bool) -> Spec:
 def with_intercept(spec: Spec, inferred: bool) -> Spec:
     if any(feature.kind == "constant" for feature in spec.features):
         return spec
-    return Spec(label=spec.label, features=(*spec.features, INTERCEPT))
+    return spec.with_features((*spec.features, INTERCEPT))
 
 
 def for_trees(spec: Spec, inferred: bool) -> Spec:
-    """Trees need no scaling, find their own buckets, and need a libsvm file's indices apart."""
+    """Trees need no scaling, find their own buckets, and need a libsvm file's indices and a vector's numbers apart."""
     if not inferred:
         return spec
-    changes: dict[str, dict[str, Any]] = {
-        "number": {"raw": True, "center": 0.0, "scale": 1.0},
-        "sparse": {"fields": TREE_SPARSE_FIELDS},
-    }
-    features = (each.model_copy(update=changes.get(each.kind)) for each in spec.features if each.kind != "buckets")
-    return Spec(label=spec.label, features=tuple(features))
+
+    def changed(feature: Feature) -> Feature:
+        changes: dict[str, dict[str, Any]] = {
+            "number": {"raw": True, "center": 0.0, "scale": 1.0},
+            "sparse": {"fields": TREE_SPARSE_FIELDS},
+            "vector": {"fields": min(feature.size, TREE_SPARSE_FIELDS)},
+        }
+        return feature.model_copy(update=changes.get(feature.kind))
+
+    features = (changed(each) for each in spec.features if each.kind != "buckets")
+    return spec.with_features(features)
 
 
 def with_histories(spec: Spec, inferred: bool) -> Spec:
@@ -44,4 +49,4 @@ def with_histories(spec: Spec, inferred: bool) -> Spec:
         each.model_copy(update=ordered) if each.kind == "ids" and NAMES_A_HISTORY.search(each.name) else each
         for each in spec.features
     )
-    return Spec(label=spec.label, features=tuple(features))
+    return spec.with_features(features)

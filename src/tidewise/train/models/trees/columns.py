@@ -4,7 +4,7 @@ So serving needs nothing new, and the trees see the same float32 numbers there a
 
 - A number's key has the row (1, 0), which gives the number itself. Its empty key has NaN.
 - Any other key has its lift (how much likelier its rows are to be positive) and how common it is.
-- The commonest indices of a sparse feature get a column each.
+- The commonest indices of a sparse, weighted or vector feature get a column each.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -58,7 +58,7 @@ class Columns:
         positives, rows = group.sum(sum(float(p.labels.sum()) for p in pieces), sum(len(p.labels) for p in pieces))
         self._prior, self._totals, self._fields = positives / rows, self._tallies.sum(1), spec.fields
         kinds = np.array([feature.kind for feature in spec.features for _ in range(feature.fields)])
-        counts, sparse = self._totals[:, 0], (kinds == "sparse")[fields]
+        counts, sparse = self._totals[:, 0], np.isin(kinds, ("sparse", "weighted", "vector"))[fields]
         ranks = _ranks(fields[sparse], counts[sparse], self.keys[sparse])
         owners, ranks = np.flatnonzero(sparse)[ranks < OWN_COLUMNS], ranks[ranks < OWN_COLUMNS]
         self._lifted = ~np.isin(kinds, ("number", "constant"))[fields]
@@ -75,7 +75,7 @@ class Columns:
         used[np.isin(kinds, ("id", "ids", "history")), :2] = True  # these may share their keys with another field
         self.used = np.flatnonzero(used)
         """Which of a row's fields x dim numbers are columns."""
-        self._compressed = bool(sparse.any()) and len(self.used) > DENSE_COLUMNS
+        self._compressed = "sparse" in kinds and len(self.used) > DENSE_COLUMNS
         self._add_numbers(spec, kinds == "number")
         self._slots = index.index_of(self.keys)
 
