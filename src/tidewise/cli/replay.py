@@ -2,7 +2,7 @@ import json
 import math
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from typer import Argument, Option
 
@@ -10,13 +10,15 @@ from tidewise._errors import InputError
 from tidewise.cli.terminal import keep_inputs, needing, notes, progress, show
 
 STEP = "60:4,600:8,60:4"
+RATE = "The trace's columns of requests a second, with commas between."
+COUNT = "The trace's columns of requests in each period, likewise."
 SLIP = 0.1  # of the target
 
 
 def replay(
     url: Annotated[str, Argument(help="Where to send GET requests.")],
     step: Annotated[str | None, Option(help="RATE:SECONDS pairs of Poisson arrivals.", show_default=STEP)] = None,
-    trace: Annotated[Path | None, Option(help="A table of arrival times, or of times and counts.")] = None,
+    trace: Annotated[Path | None, Option(help="An access log, or a table of arrival times, counts or rates.")] = None,
     speed: Annotated[float, Option(help="Play the trace this many times as fast.")] = 1.0,
     scale: Annotated[float, Option(help="Send this many requests for each in the trace.")] = 1.0,
     start: Annotated[float, Option(min=0, help="Skip this many seconds of the trace.")] = 0.0,
@@ -27,6 +29,9 @@ def replay(
     seed: Annotated[int, Option(min=0)] = 0,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     report: Annotated[Path | None, Option(help="Draw traffic and latency in this HTML file.")] = None,
+    rate: Annotated[str | None, Option(help=RATE)] = None,
+    count: Annotated[str | None, Option(help=COUNT)] = None,
+    paths: Annotated[bool, Option("--paths", help="Send each request to its own path in the trace.")] = False,
 ) -> None:
     """Send open-loop load, and count latency from each request's planned time."""
     from tidewise.contracts.urls import http_url
@@ -42,9 +47,14 @@ def replay(
     keep_inputs(report, trace, params)
     if trace and step:
         raise InputError("give --step or --trace, not both")
+    if paths and params:
+        raise InputError("give --paths or --params, not both")
     if trace:
         length_s = math.inf if seconds is None else seconds
-        planned_s = schedule.from_trace(read_trace(trace), speed, scale, start, length_s, seed)
+        traffic = read_trace(trace, rate, count, paths)
+        planned_s, rows = schedule.with_rows(traffic, speed, scale, start, length_s, seed)
+    elif rate or count or paths:
+        raise InputError("--rate, --count and --paths say how to read a trace; add --trace FILE")
     elif (speed, scale, start, seconds) != (1, 1, 0, None):
         raise InputError(
             "--speed, --scale, --start and --seconds need --trace; a --step states its own rates and times"
@@ -53,6 +63,9 @@ def replay(
         planned_s = schedule.from_steps(schedule.parse_steps(step or STEP), seed)
     joint = "&" if "?" in url else "?"
     urls = [url + joint + urlencode(row) for row in read_parameters(params)] if params else [url]
+    if trace and traffic.paths:
+        server = urlsplit(url)
+        urls = [f"{server.scheme}://{server.netloc}{traffic.paths[row]}" for row in rows.tolist()]
 
     notes.print(f"Sending {len(planned_s):,} requests over {planned_s[-1]:,.0f} s")
     with progress() as bar:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tidewise._errors import InputError
-from tidewise.allocate.problem import Floats
+from tidewise.allocate.problem import Floats, Ints
 from tidewise.data.inputs.trace import Trace
 
 MAX_REQUESTS = 20_000_000
@@ -43,6 +43,11 @@ def from_trace(
     seed: int = 0,
 ) -> Floats:
     """Play for `length_s` from `start_s` into the trace, `speed` times as fast, with `scale` times the requests."""
+    return with_rows(trace, speed, scale, start_s, length_s, seed)[0]
+
+
+def with_rows(trace: Trace, speed: float, scale: float, start_s: float, length_s: float, seed: int) -> tuple[Floats, Ints]:
+    """The same times and, of a trace of arrivals, the row that each stands for."""
     if not (0 < speed < math.inf and 0 < scale < math.inf):
         raise InputError(f"--speed is {speed:g} and --scale is {scale:g}; expected numbers above zero")
     starts_s, period_s = (trace.times_s - start_s) / speed, trace.period_s / speed
@@ -55,7 +60,7 @@ def from_trace(
     _check(float(counts.sum()), float(ends_s.max(initial=0)))
     random = np.random.default_rng(seed)
     whole = np.floor(counts.round(9) + random.random(len(counts)))  # fractions count on average
-    return _scatter(starts_s, ends_s - starts_s, whole, random)
+    return _scatter(starts_s, ends_s - starts_s, whole, random), np.flatnonzero(inside).repeat(whole.astype(np.intp))
 
 
 def _scatter(starts_s: Floats, lengths_s: Floats, counts: np.ndarray, random: np.random.Generator) -> Floats:

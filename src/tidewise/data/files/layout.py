@@ -31,7 +31,7 @@ Wanted = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True)
 class Layout:
-    kind: Literal["csv", "json", "parquet", "libsvm", "libffm", "vw", "access"]
+    kind: Literal["csv", "json", "parquet", "libsvm", "libffm", "vw", "networkx", "access"]
     names: Sequence[str]
     separator: str = ""
     header_line: int = 0
@@ -45,7 +45,7 @@ class Layout:
     @property
     def keyed(self) -> bool:
         """Each line names its own columns, and may leave any out."""
-        return self.kind in ("json", "libffm", "vw")
+        return self.kind in ("json", "libffm", "vw", "networkx")
 
 
 def locate(names: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:

@@ -138,6 +138,13 @@ class Table:
         """The column's name in the table `t`. No user's text ever enters a query."""
         return self._columns[column]
 
+    def name_of(self, column: str) -> str:
+        """As the file spells it."""
+        return self.layout.names[int(self._columns[column][1:])].strip()
+
+    def replace(self, column: str, expression: str) -> None:
+        self._connection.execute(f"update t set {self.sql(column)} = {expression}")
+
     def is_text(self, column: str) -> bool:
         return bool(self.scalar(f"select typeof({self.sql(column)}) = 'VARCHAR' from t limit 1"))
 

@@ -193,7 +193,7 @@ class RequestBlock(Block):
             raise InputError(f"{self.place(row)}: {error}") from None
 
 
-def object_cells(objects: Iterable[dict[str, Any]], columns: Sequence[str]) -> Cells:
+def object_cells(objects: Iterable[dict[Any, Any]], columns: Sequence[str]) -> Cells:
     """Of flat objects. A key that one lacks is an empty cell."""
     rows: list[list[str]] = []
     wanted = tuple(columns)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from tidewise.contracts.spec import LIST_SEPARATOR
 
 VALUES = ".*"  # ends the name of the column that holds all of a namespace's NAME:VALUE features
 MAX_DEPTH = 32
+NETWORKX = re.compile(r"\s*([^\s,;{]+)[\s,;]([^\s,;{]+)[\s,;](\{(?:'.*)?\})\s*")
 
 read_json: Callable[[str], Any] = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
 """Numbers stay as they were written, so that they give the keys that a CSV file's would."""
@@ -70,7 +72,15 @@ def vw_line(line: str) -> dict[str, Any]:
     return cells
 
 
-READERS = {"json": json_line, "libffm": libffm_line, "vw": vw_line}
+def networkx_line(line: str) -> dict[str, Any]:
+    """`1 2 {'weight': 3}`, as `write_edgelist` has it. An edge with no weight has 1."""
+    if not (found := NETWORKX.fullmatch(line)):
+        raise ValueError("expected two nodes and their edge's attributes, such as 1 2 {}")
+    weight = re.search(r"'weight': (?:np\.\w+\()?([^,})]*)", found[3])
+    return {"src": found[1], "dst": found[2], "weight": weight[1] if weight else "1"}
+
+
+READERS = {"json": json_line, "libffm": libffm_line, "vw": vw_line, "networkx": networkx_line}
 
 
 def _nests(members: list[Any]) -> bool:

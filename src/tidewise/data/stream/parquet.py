@@ -44,7 +44,7 @@ class ParquetBlock(Block):
 
 def leaves(fields: Sequence[pa.Field]) -> dict[str, list[str]]:
     """Each column's name, and the fields that lead to it. The struct `variant` gives columns such as `variant.size`."""
-    found = {}
+    found: dict[str, list[str]] = {}
     for field in fields:
         kind = field.type
         while isinstance(kind, LISTS) and not pa.types.is_map(kind):

@@ -60,6 +60,8 @@ class ModuleSpec(Strict, frozen=True):
 class Traffic(Strict, frozen=True):
     steps: tuple[tuple[Amount, Positive], ...] = ()
     trace: Path | None = None
+    rate: str | None = None
+    count: str | None = None
     start_s: Seconds = 0.0
     seconds: Positive | None = None
     speed: Positive = 1.0
@@ -72,7 +74,7 @@ class Traffic(Strict, frozen=True):
     def _one_source(self) -> Self:
         if bool(self.steps) == bool(self.trace):
             raise ValueError("give steps or trace, and not both")
-        if self.steps and (extra := self.model_fields_set & {"start_s", "seconds", "speed"}):
+        if self.steps and (extra := self.model_fields_set & {"start_s", "seconds", "speed", "rate", "count"}):
             raise ValueError(f"{min(extra)} needs a trace; steps state their own times")
         return self
 

@@ -37,7 +37,7 @@ def _draw(name: str, traffic: Traffic, folder: Path, sample: int, seed: int) -> 
     forecast, scale = Forecast(DAY_S / traffic.speed), traffic.scale / sample
     try:
         if traffic.trace:
-            trace = read_trace(folder / traffic.trace)
+            trace = read_trace(folder / traffic.trace, traffic.rate, traffic.count)
             times_s = from_trace(trace, traffic.speed, scale, traffic.start_s, traffic.seconds or math.inf, seed)
             _recall(forecast, trace, traffic.start_s, traffic.speed, scale)
         else:

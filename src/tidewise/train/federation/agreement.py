@@ -41,6 +41,7 @@ def with_common_scales(spec: Spec, log: Log, contributor: Contributor) -> Spec:
     counts, sums = np.zeros(len(columns)), np.zeros((2, len(columns)))
     for block in filter(None, log.blocks()):
         values = np.arcsinh(parser(block, np.arange(len(block))).numbers[:, : len(columns)])
+        values[np.isinf(values)] = np.nan
         counts += (~np.isnan(values)).sum(0)
         sums += np.nansum(values, 0), np.nansum(values**2, 0)
     holders = contributor.sum(counts >= LEAST_ROWS)

@@ -1,6 +1,7 @@
 """Reading text boxes from COCO JSON or YOLO label files. Every class counts as text."""
 
 import math
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -64,6 +65,7 @@ def _coco(file: Path, warn: Warn) -> list[Labelled]:
             boxes[annotation.image_id].append((x, y, x + width, y + height))
     if unknown := boxes.keys() - {entry.id for entry in coco.images}:
         raise InputError(f"{file} has a box for the image_id {min(unknown)}, which is not among its images")
+    all_shares = all(max(box) <= SLACK for own in boxes.values() for box in own)  # and not pixels, as COCO has them
     here, split = file.resolve().parent, file.stem.rpartition("_")[2]
     roots = [here / name for name in (".", "images", "data", split)]
     roots += [here.parent / name for name in (f"images/{split}", split, "images", ".")]
@@ -78,19 +80,22 @@ def _coco(file: Path, warn: Warn) -> list[Labelled]:
                 f"{file} gives {path} as {stated[0]:g}x{stated[1]:g}, but upright it is {size[0]}x{size[1]}; "
                 "boxes must be drawn on the picture as it is shown"
             )
-        return Labelled(path, size, _inside(np.reshape(boxes.get(entry.id, []), (-1, 4)) / (stated * 2)))
+        own = np.reshape(boxes.get(entry.id, []), (-1, 4))
+        shares = all_shares or (own.max(initial=0) <= SLACK and (own != own.round()).any())
+        return Labelled(path, size, _inside(own if shares else own / (stated * 2)))
 
     return [labelled for _, labelled in each_readable(read, coco.images, warn)]
 
 
 def _yolo(folder: Path, warn: Warn) -> list[Labelled]:
     files = {path: _label_file(path) for path in find_pictures(folder.resolve())}
+    posed = _has_keypoints(folder.resolve())
     known = {path: file for path, file in files.items() if file}
     if known and len(known) < len(files):
         warn(f"{len(files) - len(known):,} of {len(files):,} pictures have no label file, and count as having no text")
 
     def read(path: Path) -> Labelled:
-        return Labelled(path, open_sized(path, 32)[1], _yolo_boxes(known[path]) if path in known else np.zeros((0, 4)))
+        return Labelled(path, open_sized(path, 32)[1], _yolo_boxes(known[path], posed) if path in known else np.zeros((0, 4)))
 
     return [labelled for _, labelled in each_readable(read, files if known else (), warn)]
 
@@ -104,7 +109,23 @@ def _label_file(picture: Path) -> Path | None:
     return next((file for file in files if file.is_file()), None)
 
 
-def _yolo_boxes(file: Path) -> Array:
+def _has_keypoints(folder: Path) -> bool:
+    """Keypoints with no visibility look just like a polygon, and only the data set's description tells them apart."""
+    files = (file for place in (folder, *folder.parents[:2]) for file in place.glob("*.y*ml") if file.is_file())
+    small = (file for file in files if file.stat().st_size <= MAX_YOLO_BYTES)
+    return any(re.search(rb"(?m)^kpt_shape:", file.read_bytes()) for file in small)
+
+
+def _is_pose(values: Array) -> bool:
+    """A box, then each keypoint's x, y and visibility. That is 0, 1 or 2, or in a model's output a confidence."""
+    if len(values) < 7 or len(values) % 3 != 1:
+        return False
+    points = values[4:].reshape(-1, 3)
+    near = (np.abs(points[:, :2] - values[:2]) <= values[2:4]).all(1) | (points[:, 2] == 0)
+    return bool(len(values) % 2 or (points[:, 2] == 2).any() or (np.isin(points[:, 2], (0, 1)) & near).all())
+
+
+def _yolo_boxes(file: Path, posed: bool = False) -> Array:
     if file.stat().st_size > MAX_YOLO_BYTES:
         raise InputError(f"{file} is larger than the limit of {MAX_YOLO_BYTES:,} bytes")
     boxes = []
@@ -113,6 +134,7 @@ def _yolo_boxes(file: Path) -> Array:
             continue
         try:
             values = np.array([float(cell.rstrip(",").replace(",", ".")) for cell in cells[1:]])
+            values = values[:4] if posed or _is_pose(values) else values
             if len(values) < 4 or not (np.abs(values) <= SLACK).all():
                 raise ValueError
             if len(values) <= 5:  # the fifth is a confidence

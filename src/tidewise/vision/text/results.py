@@ -1,6 +1,8 @@
 """Finding the text in a folder, and writing it as boxes, annotated pictures and crops."""
 
+import hashlib
 import json
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +25,7 @@ BOXES, ANNOTATED, CROPS = "boxes.json", "annotated", "crops"
 RESULTS = BOXES, ANNOTATED, CROPS
 CROP_MARGIN = 0.04, 0.15  # of a line's width and height, so that no letter is cut
 ANNOTATED_SIDE = 1600
+NAME_BYTES = 255  # the most that common file systems take
 
 
 def is_result(path: Path) -> bool:
@@ -101,6 +104,14 @@ def reading_order(boxes: Array) -> list[int]:
     return [box for row in rows for box in sorted(row, key=lambda box: boxes[box, 0])]
 
 
+def _jpeg_name(name: str) -> str:
+    """One that has no room for `.jpg` is cut short, and kept apart from others by its digest."""
+    whole = os.fsencode(name)
+    if len(whole) + len(".jpg") <= NAME_BYTES:
+        return f"{name}.jpg"
+    return f"{whole[:200].decode(errors='ignore')}-{hashlib.sha256(whole).hexdigest()[:16]}.jpg"
+
+
 def _one(detector: Detector, side: int | None, path: Path, name: Path, draft: Path) -> dict[str, Any]:
     picture, lines = open_picture(path), []
     entry = {"path": str(path), "width": picture.width, "height": picture.height}
@@ -112,7 +123,7 @@ def _one(detector: Detector, side: int | None, path: Path, name: Path, draft: Pa
         picture.crop(tuple(wider)).save(draft / crop, compress_level=3)
         corners = [*np.floor(box[:2] + 0.25).astype(int).tolist(), *np.ceil(box[2:] - 0.25).astype(int).tolist()]
         lines.append({"box": corners, "score": round(float(scores[place]), 3), "crop": crop.as_posix()})
-    width, annotated = picture.width, Path(ANNOTATED, f"{name}.jpg")
+    width, annotated = picture.width, ANNOTATED / name.with_name(_jpeg_name(name.name))
     picture.thumbnail((ANNOTATED_SIDE, ANNOTATED_SIDE))
     for box in boxes * picture.width / width:
         ImageDraw.Draw(picture).rectangle(box.tolist(), outline="#ff00c8", width=1 + max(picture.size) // 600)

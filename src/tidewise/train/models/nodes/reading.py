@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import RESULTS
-from tidewise.contracts.spec import Feature, Rows, Spec
-from tidewise.data.inputs.edges import ENDS, NODES, WEIGHT, edge_blocks
+from tidewise.contracts.spec import Feature, Header, Rows, Spec
+from tidewise.data.inputs.edges import ENDS, NODES, WEIGHT, directed, edge_blocks, has_header
+from tidewise.train.models.nodes.matching import check_matching, node_column
 from tidewise.data.stream import scanning
 from tidewise.data.stream.blocks import Block, RequestBlock, as_arrow
 from tidewise.data.stream.log import Log
@@ -21,7 +22,7 @@ from tidewise.data.stream.parsing import NO_SPARSE, Chunk, Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
 from tidewise.train.job import Job
-from tidewise.train.specs.inference import ITEMS, LABELS, USERS, column_named
+from tidewise.train.specs.inference import ITEMS, LABELS, PANDAS_INDEX, USERS, column_named
 
 BASKETS = (*USERS, "basket", "basket_id", "order", "order_id", "session", "session_id")
 MAX_NODES = 2**31 - 1
@@ -96,17 +97,22 @@ def read_graph(job: Job) -> Graph:
         )
     edge_files, node_file = _files(job)
     hints = [*(name.strip().casefold() for name in (job.user, job.item) if name), *BASKETS, *ITEMS]
-    blocks: Iterator[Block] = chain.from_iterable(edge_blocks(file, hints) for file in edge_files)
+    blocks: Iterator[Block] = chain.from_iterable(edge_blocks(file, hints, job.header if job.columns or job.user or job.item else None) for file in edge_files)
     if (first := next(blocks, None)) is None:
         raise InputError(f"{job.data} has no edges")
     source, target, bipartite = _ends(first, job)
     ends = Feature(name="source", kind="id", column=source, like=None if bipartite else "node", tower="user")
-    pair = Spec(features=(ends, Feature(name="node", kind="id", column=target, tower="item")))
+    header = Header(names=tuple(first.source.layout.names), optional=(WEIGHT,))
+    pair = Spec(header=header, features=(ends, Feature(name="node", kind="id", column=target, tower="item")))
     node_hints = [*NODES, target.casefold(), (job.label or LABELS[0]).strip().casefold()]
-    node_blocks = list(filter(None, Log(node_file, node_hints, partly=True).blocks())) if node_file else []
+    numbered = Header() if (job.label or "").isdecimal() else None
+    node_blocks = list(filter(None, Log(node_file, node_hints, True, header=numbered).blocks())) if node_file else []
     if node_file and not node_blocks:
         raise InputError(f"{node_file} has no rows")
-    single, numbering = _single(node_blocks, target, bipartite), Numbering()
+    column = target if bipartite else NODES[0]
+    if node_blocks:
+        column = node_column(node_blocks, first, pair.columns[bipartite:])
+    single, numbering = Spec(features=(Feature(name="node", kind="id", column=column),)), Numbering()
     for block in node_blocks:
         expected = numbering.count + np.arange(len(block))
         for row in np.flatnonzero(numbering(block, single)[:, 0] != expected)[:1]:
@@ -118,9 +124,13 @@ def read_graph(job: Job) -> Graph:
             raise InputError(f"{block.source.path} has weights, and the first edges have none; give every edge one")
         weights += [_weights(block)] if weighted else []
     keys, names, last = numbering.listing()
-    if (source.casefold(), target.casefold()) not in ENDS and not bipartite:
+    if (source.casefold(), target.casefold()) not in ENDS and not bipartite and not job.columns:
         _check_header(first.source.path, pair, keys)
     sources, targets = (np.concatenate([each[:, end] for each in edges]) for end in (0, 1))
+    if node_file:
+        linked = np.zeros(len(keys), bool)
+        linked[sources] = linked[targets] = True
+        check_matching(node_file, column, names, sum(map(len, node_blocks)), linked)
     items = last if bipartite else np.ones(len(keys), bool)
     return Graph(
         pair, single, keys, names, items, sources, targets, np.concatenate(weights) if weighted else None, node_blocks
@@ -141,29 +151,23 @@ def _files(job: Job) -> tuple[list[Path], Path | None]:
 
 def _ends(block: Block, job: Job) -> tuple[str, str, bool]:
     """The two columns, and whether they hold different kinds of node."""
-    places, names = block.source.places, [name.strip() for name in block.source.layout.names if name.strip()]
+    places, names = block.source.places, [name.strip() for name in block.source.names]
+    names = [name for name in names if name and not PANDAS_INDEX.fullmatch(name)]
     usual = next((pair for pair in ENDS if set(pair) <= set(places)), None)
     if job.user or job.item or (not usual and set(BASKETS) & set(places) and set(ITEMS) & set(places)):
         user, item = column_named(block, job.user, BASKETS, "--user"), column_named(block, job.item, ITEMS, "--item")
         if user == item:
             raise InputError(f"--user and --item both name {user!r}")
         return user, item, True
-    if usual:
+    if usual := usual or directed(names):
         return *usual, False
     if len([name for name in names if name.casefold() != WEIGHT]) != 2 or len(places) < 2:
         found = ", ".join(repr(name[:40]) for name in names[:30])
         raise InputError(f"{block.source.path} has the columns {found}; name an edge's two ends src and dst")
     source, target = (name for name in names if name.casefold() != WEIGHT)
+    if not (job.columns or has_header(block, (source, target))):
+        raise _no_header(block.source.path, source, target)
     return source, target, False
-
-
-def _single(blocks: list[Block], target: str, bipartite: bool) -> Spec:
-    column = target if bipartite else NODES[0]
-    if blocks:
-        source = blocks[0].source
-        column = next((name for name in (*NODES, target.casefold()) if name in source.places), "")
-        column = column or source.layout.names[0].strip()
-    return Spec(features=(Feature(name="node", kind="id", column=column or NODES[0]),))
 
 
 def _weights(block: Block) -> Array:
@@ -177,7 +181,14 @@ def _check_header(path: Path, pair: Spec, keys: Array) -> None:
     """A first line of unusual names may really be an edge."""
     header = RequestBlock.of([{feature.source: feature.column for feature in pair.features}])
     if np.isin(Transform(pair)(Parser(pair)(header, np.arange(1))).keys, keys).any():
-        raise InputError(f"{path} seems to begin with an edge; put a header such as src,dst above it")
+        raise _no_header(path, *(str(feature.column) for feature in pair.features))
+
+
+def _no_header(path: Path, source: str, target: str) -> InputError:
+    return InputError(
+        f"{path} seems to begin with an edge, from {source[:60]!r} to {target[:60]!r}. If so, pass --columns src,dst; "
+        "if that is its header, pass --columns with those names"
+    )
 
 
 def texts_of(blocks: list[Block], column: str) -> pa.Array:
