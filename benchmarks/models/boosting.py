@@ -20,7 +20,7 @@ from tidewise.serve.predicting import predict_log
 from tidewise.train.dispatch import train
 from tidewise.train.job import Job
 from tidewise.train.models.trees.boosting import parameters
-from tidewise.train.recipes import settings_of
+from tidewise.train.settings import settings_of
 
 
 def scores_of(out, outcome, test):

@@ -18,7 +18,8 @@ from tidewise.train.embedding.store import LocalStore
 from tidewise.train.job import Job, afresh
 from tidewise.train.loading.loader import BatchLoader
 from tidewise.train.loading.stepping import learn
-from tidewise.train.recipes import learner_of, settings_of
+from tidewise.train.recipes import learner_of
+from tidewise.train.settings import settings_of
 
 SETTINGS = {"width": 128, "layers": 4, "heads": 4, "batch": 32, "dense_lr": 0.0005, "bf16": False}
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 
 from tidewise.train.models.networks import DeepFm
-from tidewise.train.recipes import Settings
+from tidewise.train.settings import Settings
 
 
 def main(train, test, out, threads):

@@ -17,8 +17,8 @@ from tidewise.features import index
 from tidewise.scoring.scorer import Scorer
 from tidewise.train.job import Job
 from tidewise.train.models.dense import Classifier
-from tidewise.train.recipes import Settings
 from tidewise.train.runners.fitting import fit
+from tidewise.train.settings import Settings
 
 ROWS, SCORED = 400_000, 50_000
 

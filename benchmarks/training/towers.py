@@ -20,10 +20,11 @@ from tidewise.features.pooling import Tokens
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.store import LocalStore
 from tidewise.train.job import Job, afresh
+from tidewise.train.learner import Batch
 from tidewise.train.loading.loader import BatchLoader
 from tidewise.train.loop.trainer import Trainer
 from tidewise.train.models.towers import Retriever
-from tidewise.train.recipes import Batch, settings_of
+from tidewise.train.settings import settings_of
 
 BUCKETS = 2**20
 EMPTY = "<empty>"

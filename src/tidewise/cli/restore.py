@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from tidewise.cli.terminal import say
+from tidewise.cli.terminal import needing, say
 
 
 def restore(
@@ -13,4 +13,6 @@ def restore(
     """Put back a model that a later run replaced. A service that serves the folder swaps it in."""
     from tidewise.contracts import previous
 
-    say(f"Restored {previous.restore(folder, name)}. The model that it replaced is kept there too.")
+    with needing("serve"):
+        restored = previous.restore(folder, name)
+    say(f"Restored {restored}. The model that it replaced is kept there too.")

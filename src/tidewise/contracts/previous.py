@@ -26,7 +26,7 @@ STAMP = "%Y-%m-%dT%H-%M-%S.%fZ"
 
 @contextmanager
 def sole_writer(out: Path) -> Iterator[None]:
-    import fcntl
+    from filelock import lock_descriptor  # not in the base install, which also imports this module
 
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -34,10 +34,8 @@ def sole_writer(out: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from error
     with lock, naming(out):
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise InputError(f"another training is writing to {out}; stop it, or choose another --out") from error
+        if not lock_descriptor(lock.fileno(), blocking=False):
+            raise InputError(f"another training is writing to {out}; stop it, or choose another --out")
         yield
 
 

@@ -1,6 +1,5 @@
 """The small files through which the processes on one node speak. This loads nothing heavy, as each job pays for it."""
 
-import fcntl
 import json
 import os
 import time
@@ -33,10 +32,10 @@ def write(path: Path, *, durable: bool = True, **fields: Any) -> None:
 
 def lock(path: Path) -> int | None:
     """A descriptor that holds the lock until all its copies are closed, or None if another process has it."""
+    from filelock import lock_descriptor  # a job's runner takes no lock, and is spared the import
+
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not lock_descriptor(descriptor, blocking=False):
         os.close(descriptor)
         return None
     return descriptor

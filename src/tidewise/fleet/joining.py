@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Event, Thread
 
 from tidewise._errors import InputError
+from tidewise._private_names import let_ray_join_as
 from tidewise.contracts.addresses import is_loopback
 from tidewise.contracts.assignment import NODE_LABEL
 from tidewise.fleet import files, metadata
@@ -108,10 +109,7 @@ def _poll(cloud: str, node: Path, stopping: Event, note: Callable[[str], None]) 
 
 
 if __name__ == "__main__":
-    # `ray start`, which as it stands refuses to join a cluster that is kept on loopback.
-    from ray._private import ray_constants, services
     from ray.scripts import scripts
 
-    own_address, ray_constants.ENABLE_RAY_CLUSTER = sys.argv.pop(1), True
-    services.get_node_ip_address = lambda address=None: own_address
+    let_ray_join_as(sys.argv.pop(1))
     scripts.main()  # type: ignore[no-untyped-call]

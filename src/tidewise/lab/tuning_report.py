@@ -1,5 +1,6 @@
 """The report of a study."""
 
+import json
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
+from tidewise.contracts.model import CURVES
+from tidewise.contracts.output import Output
 from tidewise.lab.report import Grid, Points, Section, chart, write_report
 from tidewise.lab.training_report import NAMES
 from tidewise.train.tuning.search import MERITS, Search
@@ -36,6 +39,14 @@ def summary(search: Search, tiers: Sequence[FrozenTrial]) -> dict[str, Any]:
     if search.frontier:
         return result | {"tiers": [search.folder(each.number).name for each in tiers]}
     return result | {"validation_loss": best.values[0]}
+
+
+def closing_lines(search: Search, tiers: Sequence[FrozenTrial], page: Path) -> list[str]:
+    lines = [*(("Tier: " if search.frontier else "Best: ") + trial_line(each) for each in tiers), f"Report: {page}"]
+    if search.frontier:
+        names, curves = [search.folder(each.number).name for each in tiers], Output(search.job.out).place_for(CURVES)
+        lines.append(f'Knob: agent.knob("model", {json.dumps(names)}, curves={json.dumps(str(curves))})')
+    return lines
 
 
 def write_tuning_report(path: Path, search: Search, tiers: Sequence[FrozenTrial]) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,16 +14,17 @@ from tidewise.contracts.checkpoint import FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import GRAPH_MODELS, Bundle, holds_a_model
 from tidewise.contracts.position import Position
 from tidewise.contracts.spec import Label, Spec
-from tidewise.data.stream.log import BLOCK_ROWS, STDIN, Log
+from tidewise.data.stream.log import STDIN, Log
 from tidewise.data.stream.parsing import class_of
 from tidewise.data.stream.sampling import Sample
+from tidewise.train.distributed.launching import Placement
 from tidewise.train.embedding.table import Table
 from tidewise.train.loading.resuming import position_in, refuse_other_rows, upgraded
-from tidewise.train.recipes import recipe_of, settings_of
+from tidewise.train.recipes import recipe_of, settings_for
+from tidewise.train.settings import settings_of
 from tidewise.train.specs.inference import ITEMS, LABELS, USERS, column_named, infer_spec
 from tidewise.train.specs.labels import infer_label, label_of
 
-LEAST_STEPS, LEAST_BATCH = 100, 32  # a small log gets smaller batches, so that a pass still has so many steps
 FIXED = ("dim", "optimizer", "hidden", "seed")  # settings that a checkpoint cannot go on without
 
 
@@ -87,6 +88,15 @@ class Job:
         """Columns that the header should have, before there is a spec."""
         given = [name.strip().casefold() for name in (self.label, self.user, self.item) if name]
         return given or [*LABELS, *(USERS + ITEMS if recipe_of(self.model).towers else ())]
+
+    def absolute(self) -> "Job":
+        """For workers, which start in another folder."""
+        file, _, name = self.model.rpartition(":")
+        paths: dict[str, Any] = {key: value.absolute() for key, value in vars(self).items() if isinstance(value, Path)}
+        return replace(self, model=f"{Path(file).absolute()}:{name}" if file.endswith(".py") else self.model, **paths)
+
+    def placement(self) -> Placement:
+        return Placement(self.workers, self.threads_each(self.workers), self.address, self.trust_network)
 
     def threads_each(self, workers: int) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -152,7 +162,7 @@ def newest(job: Job, say: Callable[[str], None]) -> Start | None:
 
 def afresh(job: Job, log: Log) -> Start:
     """This reads the whole log: to find its rows, and to infer the spec from a sample of them all."""
-    recipe, sample = recipe_of(job.model), Sample()
+    sample = Sample()
     given = Spec.load(job.spec) if job.spec else None
     blocks = filter(None, log.blocks())
     position = Position().over(
@@ -160,11 +170,8 @@ def afresh(job: Job, log: Log) -> Start:
     )
     if not position.rows:
         raise InputError(f"{job.data} has no rows")
-    spec, defaults = _completed(given or _inferred(job, sample, log), job), recipe.defaults
-    if position.rows < BLOCK_ROWS and not job.follow:
-        batch = max(position.rows // LEAST_STEPS, LEAST_BATCH * (8 if recipe.towers else 1))
-        defaults = {**defaults, **recipe.when_small, "batch": min(batch, settings_of(defaults).batch)}
-    settings = settings_of({**defaults, **job.settings})
+    spec = _completed(given or _inferred(job, sample, log), job)
+    settings = settings_for(job.model, None if job.follow else position.rows, job.settings)
     Table(**settings.table())  # a bad setting fails here, before any worker has started
     checkpoint = Checkpoint(
         model=model_name(job.model),

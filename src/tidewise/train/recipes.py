@@ -1,93 +1,18 @@
-"""What every model offers the trainer, the models that come with Tidewise, and their settings."""
+"""The models that come with Tidewise: the code that trains each, and its default settings."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any, Literal, NamedTuple, Protocol
-
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+from typing import Any, NamedTuple
 
 from tidewise._errors import InputError
-from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Spec
-from tidewise.features.pooling import Tokens
-from tidewise.train.distributed.group import Group
+from tidewise.data.stream.log import BLOCK_ROWS
+from tidewise.train.learner import Learner
+from tidewise.train.settings import PageRankSettings, Settings, StreamSettings, TreeSettings, settings_of
 from tidewise.train.specs import adapting
 
-TABLE = ("dim", "optimizer", "lr", "damping", "l1", "l2", "scale", "admit_after", "max_bytes", "half", "seed")
-STREAMED, DENSE = (*TABLE, "batch"), ("dense_lr", "bf16")
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # Adam's, for the dense part of every model
-
-
-class Batch(NamedTuple):
-    """One worker's rows of a step. There may be none."""
-
-    tokens: Tokens
-    keys: Array  # the different ones
-    places: Array  # of each token among them
-    labels: Array  # from 0 to 1
-
-
-class Learner(Protocol):
-    """The dense part of a model. `fields` are float32 (rows, fields, dim), and a loss is the sum over the rows."""
-
-    def step(self, fields: Array, batch: Batch, group: Group) -> tuple[float, Array]:
-        """Learn, with the rest of the group. Returns the loss before that, and its gradient for `fields`."""
-
-    def loss(self, fields: Array, batch: Batch) -> float: ...
-
-    def scores(self, fields: Array) -> Array: ...
-
-    def state(self) -> Mapping[str, Array]:
-        """All that `restore` needs, the optimizer included."""
-
-    def restore(self, state: Mapping[str, Array]) -> None: ...
-
-    def graph(self) -> bytes:
-        """`scores` in ONNX, as `contracts.model` describes it."""
-
-
-class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """Gradients are sums over a batch, so `damping`, `l1` and `l2` mean the same at any batch size."""
-
-    dim: int = Field(default=16, ge=1, le=4096)
-    optimizer: Literal["sgd", "adagrad", "adam", "ftrl"] = "adagrad"
-    lr: PositiveFloat = 0.1
-    damping: PositiveFloat = 1.0
-    l1: float = Field(default=0.0, ge=0)
-    l2: float = Field(default=0.0, ge=0)
-    scale: float = Field(default=0.01, ge=0)
-    admit_after: int = Field(default=1, ge=1, le=255)
-    max_bytes: PositiveInt | None = None
-    half: bool = False
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    batch: int = Field(default=2048, ge=1, le=2**17)
-    """Rows of a step, over all workers."""
-    hidden: tuple[PositiveInt, ...] = Field(default=(128, 64), min_length=1, max_length=16)
-    dense_lr: PositiveFloat = 0.001
-    bf16: bool | None = None
-    """Left out, `precision.with_precision` chooses when a run starts."""
-
-    leaves: int = Field(default=31, ge=2, le=4096)
-    min_leaf: PositiveInt = 20
-    feature_share: float = Field(default=0.5, gt=0, le=1)
-    row_share: float = Field(default=1.0, gt=0, le=1)
-
-    width: int = Field(default=64, ge=1, le=16_384)
-    layers: int = Field(default=2, ge=1, le=256)
-    heads: int = Field(default=4, ge=1, le=256)
-
-    directed: bool = True
-    alpha: float = Field(default=0.85, gt=0, le=0.999)
-    walk: int = Field(default=20, ge=2, le=1000)
-    window: int = Field(default=5, ge=1, le=100)
-    fanout: tuple[PositiveInt, ...] = Field(default=(10, 10), min_length=1, max_length=4)
-    dropout: float = Field(default=0.7, ge=0, lt=1)
-
-    mesh: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
-    """Data, tensor and pipeline parallelism. It has a flag of its own."""
-
-    def table(self) -> dict[str, Any]:
-        return self.model_dump(include=set(TABLE))
+STREAMED, DENSE = tuple(StreamSettings.model_fields), ("dense_lr", "bf16")
+LEAST_STEPS, LEAST_BATCH = 100, 32  # a small log gets smaller batches, so that a pass still has so many steps
 
 
 class Recipe(NamedTuple):
@@ -135,12 +60,12 @@ MODELS = {
         "",
         {"lr": 0.1},
         {"lr": 0.05, "leaves": 15},
-        takes=("lr", "leaves", "min_leaf", "feature_share", "row_share", "l2", "seed"),
+        takes=tuple(TreeSettings.model_fields),
         adapted=adapting.for_trees,
         fit="tidewise.train.models.trees.boosting:fit",
     ),
     "pagerank": Recipe(
-        "", {}, towers=True, takes=("alpha", "directed"), fit="tidewise.train.models.nodes.pagerank:fit"
+        "", {}, towers=True, takes=tuple(PageRankSettings.model_fields), fit="tidewise.train.models.nodes.pagerank:fit"
     ),
     "deepwalk": Recipe(
         "",
@@ -165,13 +90,14 @@ def recipe_of(model: str) -> Recipe:
     return MODELS.get(model, RANKER)
 
 
-def settings_of(values: Mapping[str, Any]) -> Settings:
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        why = f"the settings are {', '.join(Settings.model_fields)}" if "extra" in first["type"] else first["msg"]
-        raise InputError(f"--set {first['loc'][0]}={first['input']}: {why}") from error
+def settings_for(model: str, rows: int | None, given: Mapping[str, Any]) -> Settings:
+    """The model's defaults for a log of so many rows, or for an endless one, under the settings that were given."""
+    recipe = recipe_of(model)
+    defaults = dict(recipe.defaults)
+    if rows is not None and rows < BLOCK_ROWS:
+        batch = max(rows // LEAST_STEPS, LEAST_BATCH * (8 if recipe.towers else 1))
+        defaults |= {**recipe.when_small, "batch": min(batch, settings_of(defaults).batch)}
+    return settings_of({**defaults, **given})
 
 
 def learner_of(model: str, spec: Spec, settings: Settings, threads: int) -> Learner:

@@ -1,5 +1,6 @@
 """The models that hold their data in memory, on real Ray workers. `test_trees.py` runs these on loopback alone."""
 
+from tidewise.train.distributed.launching import run_workers
 import time
 
 import numpy as np
@@ -40,8 +41,10 @@ def with_a_slow_second_worker(group, job, start):
 
 
 def test_gbdt(tidewise, tmp_path, monkeypatch):
-    on_ray = boosting.on_ray
-    monkeypatch.setattr(boosting, "on_ray", lambda _, *arguments: on_ray(with_a_slow_second_worker, *arguments))
+    def run(placement, launcher, work, *arguments):
+        return run_workers(placement, launcher, with_a_slow_second_worker if placement.workers > 1 else work, *arguments)
+
+    monkeypatch.setattr(boosting, "run_workers", run)
     later = clicks(2000, seed=1)
     folders = alone_and_shared(tidewise, "gbdt", write(tmp_path / "log.csv", clicks(3000)), "--epochs", 40)
     one, two = (auc_of(later, predicted(tidewise, out, write(tmp_path / "later.csv", later))) for out in folders)

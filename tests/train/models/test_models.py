@@ -23,8 +23,8 @@ from tidewise.train.loop.trainer import Trainer
 from tidewise.train.models.dense import Classifier
 from tidewise.train.models.fused import ExpSums
 from tidewise.train.models.networks import DeepFm
-from tidewise.train.recipes import settings_of
 from tidewise.train.runners.fitting import fit
+from tidewise.train.settings import settings_of
 
 OWN = "examples/own_model.py:Gated"
 
@@ -132,6 +132,11 @@ def test_int8_is_served_only_where_it_costs_little_and_ignores_its_batch(tidewis
     assert predicted(tidewise, job.out, write(tmp_path / "one.csv", rows[5:6])) == pytest.approx(rounded[5], abs=1e-6)
     monkeypatch.setattr("tidewise.train.export.bundle.INT8_AUC_LOSS", -1)
     assert not fit(Job(**vars(job) | {"resume": True})).bundle.int8
+    monkeypatch.setattr("onnxruntime.quantization.quantize_static", lambda *_, **__: 1 / 0)
+    launcher, notes = Group(), []
+    launcher.note = notes.append
+    assert not fit(Job(**vars(job) | {"resume": True}), launcher).bundle.int8
+    assert "could not be converted to int8: ZeroDivisionError: division by zero" in notes[-1]
 
 
 def test_auc_counts_ties_as_halves():
@@ -150,7 +155,7 @@ def test_a_network_that_cannot_be_traced_is_exported_the_slow_way(monkeypatch):
     def refuse(*_):
         raise RuntimeError("it cannot be traced")
 
-    monkeypatch.setattr(Classifier, "_traced", refuse)
+    monkeypatch.setattr("tidewise.train.export.tracing._traced", refuse)
     spec = Spec(features=tuple(Feature(name=name, kind="id") for name in "ab"))
     learner, fields = Classifier("dcn", spec, settings_of({"dim": 4}), 1), np.ones((5, 2, 4), np.float32)
     np.testing.assert_allclose(session(learner.graph()).run([SCORE], {INPUT: fields})[0], learner.scores(fields), 1e-5)

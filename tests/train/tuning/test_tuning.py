@@ -9,7 +9,8 @@ from tidewise.contracts.curves import CurvesFile
 from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job
 from tidewise.train.outcome import StoppedError
-from tidewise.train.recipes import MODELS, settings_of
+from tidewise.train.recipes import MODELS
+from tidewise.train.settings import settings_of
 from tidewise.train.tuning.search import Search
 from tidewise.train.tuning.spaces import distribution, nearest, space_of
 

@@ -14,12 +14,13 @@ from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
 from tidewise._errors import InputError
+from tidewise._private_names import keep_ray_on_loopback
 from tidewise.contracts.addresses import LOOPBACK, is_this_machine
 
 START_S = 300.0
 PRIVATE_CPUS = 1024  # workers may outnumber this machine's cores
 OBJECT_STORE_BYTES = 2**27  # rows do not go through it
-LONGEST_TEMP = 20  # the paths of Ray's sockets under it may have 103 bytes
+LONGEST_TEMP = 16  # the paths of Ray's sockets under it may have 103 bytes
 
 UNTRUSTED = (
     "and workers and shards talk unencrypted; if only your own machines can reach that network, or a mesh encrypts it,"
@@ -41,13 +42,11 @@ def private_environment() -> Iterator[str]:
     parent = None if len(gettempdir()) <= LONGEST_TEMP else "/tmp"
     with TemporaryDirectory(prefix="tidewise", dir=parent, ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        changes = {**QUIET, "HOME": home, "TIDEWISE_HOME": str(Path.home()), **_token_environment()}
+        changes = {**QUIET, "HOME": home, "RAY_TMPDIR": home, "TIDEWISE_HOME": str(Path.home()), **_token_environment()}
         before = {name: os.environ[name] for name in changes if name in os.environ}
         os.environ.update(changes)
         try:
-            from ray._private import ray_constants
-
-            ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before the variable was set
+            keep_ray_on_loopback()
             yield home
         finally:
             for name in changes:
@@ -81,7 +80,7 @@ def connected(address: str | None, trust_network: bool = False) -> Iterator[Any]
         private: dict[str, Any] = {}
         if address is None:
             private = {"num_cpus": PRIVATE_CPUS, "object_store_memory": OBJECT_STORE_BYTES, "include_dashboard": False}
-            private["_temp_dir"] = stack.enter_context(private_environment())
+            stack.enter_context(private_environment())
         import ray
 
         on_term = signal.getsignal(signal.SIGTERM)

@@ -158,5 +158,5 @@ def join(
     store = distributed.TCPStore(host, port, size, bool(listener), within, master_listen_fd=descriptor)  # type: ignore[attr-defined, unused-ignore]
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=within)
-    if within != TIMEOUT:
-        distributed.distributed_c10d._set_pg_timeout(TIMEOUT)
+    if within != TIMEOUT and (world := distributed.group.WORLD):
+        world.set_timeout(TIMEOUT)

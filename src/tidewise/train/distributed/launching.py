@@ -1,10 +1,10 @@
-"""Running one function on every worker of a group: through Ray, or in the processes of `torchrun` or `mpirun`."""
+"""Running one function on every worker of a group: in this process, on Ray, or under `torchrun` or `mpirun`."""
 
 import socket
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tidewise._errors import InputError
 from tidewise.train.distributed.cluster import START_S, at_home, connected, node_address, results
@@ -14,6 +14,13 @@ Result = TypeVar("Result")
 
 POLL_S = 0.2
 MAX_NOTES = 1000
+
+
+class Placement(NamedTuple):
+    workers: int = 1
+    threads: int = 1  # of each
+    address: str | None = None
+    trust_network: bool = False
 
 
 def launch(
@@ -30,22 +37,32 @@ def launch(
     `address`, or on a Ray of this machine's own. If one raises, all stop, and its exception is raised here.
     Workers on several machines need `trust_network`, since they talk unencrypted.
     """
+    placement = Placement(workers, threads, address, trust_network)
     if launched():
-        with launcher_group(trust_network) as group:
-            return group.gather(function(group, *arguments))
-    return on_ray(function, arguments, workers, threads, address, Group(), trust_network)
+        return run_workers(placement, Group(), function, *arguments)
+    return _on_ray(placement, Group(), function, arguments)
 
 
-def on_ray(
-    function: Callable[..., Result],
-    arguments: tuple[Any, ...],
-    workers: int,
-    threads: int,
-    address: str | None,
-    launcher: Group,
-    trust_network: bool = False,
+def run_workers(
+    placement: Placement, launcher: Group, function: Callable[..., Result], *arguments: Any
 ) -> list[Result]:
-    """`launcher` gets the workers' notes, and its `stopping` reaches them."""
+    """As `launch`, but a lone worker runs in this process.
+
+    `launcher` gets the first worker's notes, and its `stopping` reaches the workers.
+    """
+    if launched():
+        with launcher_group(placement.trust_network) as group:
+            group.stopping, group.note = launcher.stopping, group.note if group.rank else launcher.note
+            return group.gather(function(group, *arguments))
+    if placement.workers > 1 or placement.address:
+        return _on_ray(placement, launcher, function, arguments)
+    return [function(launcher, *arguments)]
+
+
+def _on_ray(
+    placement: Placement, launcher: Group, function: Callable[..., Result], arguments: tuple[Any, ...]
+) -> list[Result]:
+    workers, threads, address, trust_network = placement
     if workers < 1 or threads < 1:
         raise InputError(f"workers is {workers} and threads {threads}; each must be 1 or more")
     with connected(address, trust_network) as ray, ExitStack() as stack:

@@ -1,20 +1,22 @@
 """From a table's files and a learner to a bundle: whole, or as an increment on the last one."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from tidewise.contracts.arrays import Array, create_arrays, read_arrays
-from tidewise.contracts.checkpoint import Checkpoint, table_files
+from tidewise.contracts.arrays import Array, create_arrays, read_arrays, write_arrays
+from tidewise.contracts.checkpoint import Checkpoint, table_file, table_files
 from tidewise.contracts.model import INPUT, Bundle, File
 from tidewise.features import index
 from tidewise.scoring.scorer import Layer, Scorer
 from tidewise.train.embedding.table import pieces
 from tidewise.train.export.quality import auc
-from tidewise.train.recipes import Batch
+from tidewise.train.learner import Batch
 
 MAX_INCREMENTS = 4  # each is one more probe for a key that it lacks; past this they are merged
 INT8_AUC_LOSS = 0.001
@@ -40,13 +42,23 @@ def bundle_of(out: Path, checkpoint: Checkpoint, graph: bytes, tables: Path, ear
     )
 
 
+def bundle_with(out: Path, checkpoint: Checkpoint, graph: bytes, keys: Array, rows: Array, **more: Any) -> Bundle:
+    """Write the files of a bundle whose table is in memory. It is not yet published."""
+    with TemporaryDirectory(dir=out, prefix=".draft") as scratch:
+        write_arrays(Path(scratch, table_file(0)), {"keys": keys, "rows": rows.astype(np.float32, copy=False)})
+        sized = checkpoint.model_copy(update={"settings": {**checkpoint.settings, "dim": rows.shape[1]}})
+        return bundle_of(out, sized, graph, Path(scratch)).model_copy(update=more)
+
+
 def outgrown(out: Path, bundle: Bundle) -> bool:
     """Whether the increments have become larger than the table under them, which should then be written again."""
     whole, *increments = ((out / file.name).stat().st_size for file in bundle.embeddings)
     return sum(increments) > whole
 
 
-def with_int8(out: Path, scorer: Scorer, held: Sequence[Batch], scores: Array) -> tuple[Bundle, float | None]:
+def with_int8(
+    out: Path, scorer: Scorer, held: Sequence[Batch], scores: Array, say: Callable[[str], None]
+) -> tuple[Bundle, float | None]:
     """Add an int8 graph if it costs under INT8_AUC_LOSS. Also returns that cost, if it was tried.
 
     Its scales are fixed here, so a row's score never depends on the rows that share its batch.
@@ -76,7 +88,10 @@ def with_int8(out: Path, scorer: Scorer, held: Sequence[Batch], scores: Array) -
         )
         candidate = bundle.model_copy(update={"int8": File.adopt(draft, "int8")})
         rounded = Scorer(out, candidate, earlier=scorer)
-    except Exception:  # a user's graph may be beyond it, and is then served in float32
+    except Exception as error:  # a user's graph may be beyond it, and it raises many kinds
+        why = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]
+        say(f"The model is served in float32, since it could not be converted to int8: {why}")
+        draft.unlink(missing_ok=True)
         return bundle, None
     finally:
         logging.disable(logging.NOTSET)

@@ -1,5 +1,6 @@
 """Writing a small ONNX graph, node by node."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -11,6 +12,7 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import INPUT
 
 OPSET, IR_VERSION = 17, 8
+ML_DOMAIN, ML_OPSET, ML_OPERATORS = "ai.onnx.ml", 3, {"TreeEnsembleRegressor"}
 
 
 class Graph:
@@ -21,7 +23,7 @@ class Graph:
         self._model.graph.name = "tidewise"
         _declare(self._model.graph.input, INPUT, fields, dim)
 
-    def __call__(self, operator: str, *inputs: str | Array, **attributes: int) -> str:
+    def __call__(self, operator: str, *inputs: str | Array, **attributes: int | Sequence[int | float | str]) -> str:
         """Add a node, and return its output's name. An array, of float32 or int64, is a constant."""
         graph, names = self._model.graph, []
         for each in inputs:
@@ -31,8 +33,10 @@ class Graph:
                 each = graph.initializer.add(name=f"c{len(graph.initializer)}", raw_data=each.tobytes(), **stored).name
             names.append(each)
         name = f"{operator}{len(graph.node)}"
-        settings = [{"name": key, "i": value, "type": "INT"} for key, value in attributes.items()]
-        graph.node.add(name=name, op_type=operator, input=names, output=[name], attribute=settings)
+        settings = [{"name": key, **_attribute(value)} for key, value in attributes.items()]
+        node = graph.node.add(name=name, op_type=operator, input=names, output=[name], attribute=settings)
+        if operator in ML_OPERATORS:
+            node.domain = self._model.opset_import.add(domain=ML_DOMAIN, version=ML_OPSET).domain
         return name
 
     def reshaped(self, source: str, *shape: int) -> str:
@@ -45,6 +49,14 @@ class Graph:
 
     def __bytes__(self) -> bytes:
         return bytes(self._model.SerializeToString())
+
+
+def _attribute(value: int | Sequence[Any]) -> dict[str, Any]:
+    if isinstance(value, int):
+        return {"type": "INT", "i": value}
+    if isinstance(value[0], str):
+        return {"type": "STRINGS", "strings": [each.encode() for each in value]}
+    return {"type": "INTS", "ints": value} if isinstance(value[0], int) else {"type": "FLOATS", "floats": value}
 
 
 def _declare(values: Any, name: str, *shape: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from tidewise.contracts.arrays import Array
 from tidewise.scoring.scorer import Scorer
 from tidewise.train.export.pairs import item_keys
-from tidewise.train.recipes import Batch
+from tidewise.train.learner import Batch
 
 CALIBRATION_BINS, CURVE_POINTS = 10, 100
 RECALL_AT = (1, 2, 5, 10, 20, 50, 100, 200)

@@ -19,9 +19,10 @@ from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
 from tidewise.train.distributed.group import Group
+from tidewise.train.export.bundle import bundle_with
 from tidewise.train.export.output import writing
 from tidewise.train.export.quality import Quality, ranking_quality
-from tidewise.train.federation.common import check, settings_for, telling
+from tidewise.train.federation.common import check, telling
 from tidewise.train.federation.link import Link
 from tidewise.train.federation.matching import check_count, match_as_advertiser
 from tidewise.train.federation.meeting import Meeting
@@ -29,10 +30,11 @@ from tidewise.train.federation.noisy_labels import NoisyLabels, flip_chance
 from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, is_held, own_features, read_blocks
 from tidewise.train.job import Job, Start
 from tidewise.train.loading.stepping import joined
-from tidewise.train.loop.passes import Passes, bundle_with
+from tidewise.train.loop.passes import Passes
 from tidewise.train.loop.precision import with_precision
 from tidewise.train.outcome import Outcome
-from tidewise.train.recipes import learner_of, settings_of
+from tidewise.train.recipes import learner_of, settings_for
+from tidewise.train.settings import settings_of
 from tidewise.train.specs.adapting import with_intercept
 from tidewise.train.specs.inference import LABELS, OneClassError, column_named, infer_label
 
@@ -50,7 +52,10 @@ def advertise(job: Job, column: str, noise: NoisyLabels, meeting: Meeting, launc
         raise OneClassError(f"the label has one class in the rows of {job.data} to learn; training needs two")
     spec = _spec(label, own, round(math.log(positives / ((~held).sum() - positives)), 2))
     checkpoint = Checkpoint(
-        model=job.model, settings=settings_for(job, len(ids)).model_dump(), spec=spec, holdout=job.holdout
+        model=job.model,
+        settings=settings_for(job.model, len(ids), job.settings).model_dump(),
+        spec=spec,
+        holdout=job.holdout,
     )
     checkpoint = with_precision(job, checkpoint, launcher.note)
     noisy = _noisy(noise, ids, labels, label, launcher.note)

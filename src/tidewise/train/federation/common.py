@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tidewise._errors import InputError
-from tidewise.data.stream.log import BLOCK_ROWS
 from tidewise.train.dispatch import check_settings
 from tidewise.train.federation.link import Link
-from tidewise.train.job import LEAST_BATCH, LEAST_STEPS, Job
-from tidewise.train.recipes import Settings, recipe_of, settings_of
+from tidewise.train.job import Job
 
 MODELS = ("lr", "fm", "deepfm", "dcn")
 MOST_PASSES, UNJUDGED_PASSES, PATIENCE = 50, 10, 4
@@ -20,14 +18,6 @@ def check(job: Job) -> None:
         raise InputError(f"the model is {job.model!r}; federation trains {', '.join(MODELS)}")
     check_settings(job.model, *job.settings)
     job.check()
-
-
-def settings_for(job: Job, rows: int) -> Settings:
-    """What `train` would choose for a log of so many rows."""
-    recipe = recipe_of(job.model)
-    batch = min(max(rows // LEAST_STEPS, LEAST_BATCH), settings_of(recipe.defaults).batch)
-    small = {**recipe.when_small, "batch": batch} if rows < BLOCK_ROWS else {}
-    return settings_of({**recipe.defaults, **small, **job.settings})
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from tidewise.contracts.spec import Spec
 from tidewise.train.distributed.group import Group
 from tidewise.train.export.quality import Quality, ranking_quality
 from tidewise.train.federation.agreement import assign_places, relay_scales
-from tidewise.train.federation.common import MOST_PASSES, PATIENCE, UNJUDGED_PASSES, check, settings_for, telling
+from tidewise.train.federation.common import MOST_PASSES, PATIENCE, UNJUDGED_PASSES, check, telling
 from tidewise.train.federation.link import Link
 from tidewise.train.federation.meeting import Meeting
 from tidewise.train.federation.party import BINS, LOGIT_RANGE
@@ -20,6 +20,7 @@ from tidewise.train.federation.secure import Aggregator, check_parties
 from tidewise.train.job import Job, Start
 from tidewise.train.loop.passes import Passes
 from tidewise.train.outcome import Outcome
+from tidewise.train.recipes import settings_for
 
 FIXED = ("optimizer", "l1", "admit_after", "max_bytes", "half")
 
@@ -39,7 +40,7 @@ def coordinate(job: Job, parties: int, meeting: Meeting, launcher: Group) -> Out
         if not given:
             relay_scales(aggregator)
         rows = int(aggregator.add()[0])
-        settings = settings_for(job, rows // parties)
+        settings = settings_for(job.model, rows // parties, job.settings)
         shared = assign_places(links, settings.dim)
         checkpoint = Checkpoint(model=job.model, settings=settings.model_dump(), spec=spec, holdout=job.holdout)
         passes, histogram = Passes(job, Start(checkpoint, None), launcher), np.zeros((2, BINS))

@@ -15,17 +15,19 @@ from tidewise.data.stream.log import Log
 from tidewise.features import index
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.table import Table
+from tidewise.train.export.bundle import bundle_with
 from tidewise.train.export.output import writing
 from tidewise.train.federation.agreement import shared_places, with_common_scales, without_statistics
-from tidewise.train.federation.common import check, settings_for, telling
+from tidewise.train.federation.common import check, telling
 from tidewise.train.federation.link import Link, Note
 from tidewise.train.federation.secure import Contributor, PartyLeftError
 from tidewise.train.job import Job, afresh
+from tidewise.train.learner import Batch
 from tidewise.train.loading.loader import BatchLoader
 from tidewise.train.loading.stepping import fields_of, row_gradients
-from tidewise.train.loop.passes import bundle_with
 from tidewise.train.loop.precision import with_precision
-from tidewise.train.recipes import Batch, learner_of, settings_of
+from tidewise.train.recipes import learner_of, settings_for
+from tidewise.train.settings import settings_of
 from tidewise.train.specs.inference import OneClassError
 
 BINS, LOGIT_RANGE = 512, 8.0  # of the validation scores
@@ -47,7 +49,7 @@ def take_part(link: Link, offer: Note, data: Path, out: Path, say: Callable[[str
         spec = spec if offer["spec"] else with_common_scales(spec, log, contributor)
         rows, keys, counts = _census(job, spec, log)
         total = int(contributor.sum(np.array([rows]), visible=True)[0])
-        settings = settings_for(job, total // contributor.parties).model_dump()
+        settings = settings_for(job.model, total // contributor.parties, job.settings).model_dump()
         checkpoint = Checkpoint(model=job.model, settings=settings, spec=spec, holdout=job.holdout)
         party = Party(with_precision(job, checkpoint, say), log, keys, *shared_places(link, contributor, keys, counts))
         say(f"{party.shared_keys:,} of this party's {len(keys):,} keys are learned together, and the rest by it alone")

@@ -19,18 +19,21 @@ from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
 from tidewise.train.distributed.group import Group
+from tidewise.train.export.bundle import bundle_with
 from tidewise.train.export.output import writing
-from tidewise.train.federation.common import settings_for, telling
+from tidewise.train.federation.common import telling
 from tidewise.train.federation.link import Link, Note
 from tidewise.train.federation.matching import check_count, match_as_publisher
 from tidewise.train.federation.noisy_labels import flip_chance
 from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, is_held, own_features, read_blocks
 from tidewise.train.job import Job, Start
+from tidewise.train.learner import Batch
 from tidewise.train.loading.stepping import joined, taken
-from tidewise.train.loop.passes import Passes, bundle_with
+from tidewise.train.loop.passes import Passes
 from tidewise.train.models.dense import Dense
 from tidewise.train.models.networks import perceptron
-from tidewise.train.recipes import Batch, Settings
+from tidewise.train.recipes import settings_for
+from tidewise.train.settings import NetworkSettings
 
 LEAST_HOLDOUT = 0.1  # with nothing to stop it, this half would learn the noise by heart
 LEAST_PASSES = 3  # of a small log, whose few noisy labels held out can favour the first pass by chance
@@ -50,11 +53,11 @@ class Bottom(nn.Module):
 class Lower(Dense):
     """Its loss allows for the flips (forward correction; Patrini et al., 2017), so it estimates the true label."""
 
-    def __init__(self, spec: Spec, settings: Settings, flipped: float) -> None:
+    def __init__(self, spec: Spec, settings: NetworkSettings, flipped: float) -> None:
         super().__init__(PUBLISHER, spec, settings, 1)
         self._flipped = flipped
 
-    def build(self, model: str, spec: Spec, settings: Settings) -> nn.Module:
+    def build(self, model: str, spec: Spec, settings: NetworkSettings) -> nn.Module:
         return Bottom(spec.fields, settings.dim, settings.hidden)
 
     def objective(self, fields: Tensor, labels: Tensor, batch: Batch) -> Tensor:
@@ -82,7 +85,7 @@ def publish(
     common = match_as_publisher(link, ids)
     labels = link.receive()[1]["labels"].astype(np.float32)
     say(f"{len(common):,} of {len(ids):,} IDs are common, and their labels have an epsilon of {offer['epsilon']:g}")
-    settings, launcher = settings_for(job, len(common)), Group()
+    settings, launcher = settings_for(job.model, len(common), job.settings), Group()
     checkpoint = Checkpoint(model=PUBLISHER, settings={}, spec=spec)
     side = Side(
         taken(tokens, common), labels, spec.fields, settings, Lower(spec, settings, flip_chance(offer["epsilon"]))
@@ -95,8 +98,8 @@ def publish(
 
     launcher.note = report
     with telling(link, own_data=True), writing(out, spec, given):
-        passes = Passes(job, Start(checkpoint, None), launcher)
-        rows_learned = side.train(held & ~held.all(), passes, LEAST_PASSES if len(common) < BLOCK_ROWS else 1)
+        passes = Passes(job, Start(checkpoint, None), launcher, LEAST_PASSES if len(common) < BLOCK_ROWS else 1)
+        rows_learned = side.train(held & ~held.all(), passes)
         graph, keys, rows = side.exported()
         halves = {"joined_by": column, "partner_columns": PARTNER_COLUMNS}
         bundle = bundle_with(out, checkpoint, graph, keys, rows, rows_learned=rows_learned, **halves)

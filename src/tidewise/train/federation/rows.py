@@ -17,10 +17,11 @@ from tidewise.features.pooling import Tokens
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.table import Table, pieces
 from tidewise.train.federation.common import MOST_PASSES, PATIENCE, UNJUDGED_PASSES
+from tidewise.train.learner import Batch, Learner
 from tidewise.train.loading.loader import batch_of
 from tidewise.train.loading.stepping import fields_of, row_gradients, taken
 from tidewise.train.loop.passes import Passes
-from tidewise.train.recipes import Batch, Learner, Settings
+from tidewise.train.settings import StreamSettings
 from tidewise.train.specs.inference import column_named, infer_spec
 
 CUT = 4  # the numbers that the publisher gives for an ID
@@ -58,19 +59,17 @@ def is_held(ids: Array, share: float) -> Array:
 
 
 class Side:
-    def __init__(self, tokens: Tokens, labels: Array, fields: int, settings: Settings, learner: Learner) -> None:
+    def __init__(self, tokens: Tokens, labels: Array, fields: int, settings: StreamSettings, learner: Learner) -> None:
         self._tokens, self._labels, self._fields, self._settings = tokens, labels, fields, settings
         self._learner, self._table = learner, Table(**settings.table())
 
-    def train(self, held: Array, passes: Passes, least: int = 1) -> int:
-        """Learn the rows that are not `held`, and keep the best pass from the `least` on. Returns its row count."""
+    def train(self, held: Array, passes: Passes) -> int:
+        """Learn the rows that are not `held`, and keep the best pass. Returns its row count."""
         learned, judged, rows_learned = np.flatnonzero(~held), np.flatnonzero(held), 0
         while passes.wants_more(MOST_PASSES if len(judged) else UNJUDGED_PASSES, PATIENCE):
             order = np.random.default_rng([self._settings.seed, passes.course.epochs]).permutation(learned)
             loss = sum(self._learn(order[piece]) for piece in pieces(len(order), self._settings.batch))
             losses = [self._loss(judged[piece]) for piece in pieces(len(judged), SCORED_ROWS)]
-            if passes.course.epochs < least:
-                passes.forget_best()
             passes.count(len(order), loss / len(order), sum(losses) / len(judged) if losses else None)
             passes.report()
             if passes.best == passes.course.epochs:

@@ -27,9 +27,9 @@ from tidewise.features import index
 from tidewise.features.pooling import Tokens
 from tidewise.features.transform import Transform
 from tidewise.train.distributed.group import Group
+from tidewise.train.learner import Batch
 from tidewise.train.loading.shuffling import ShuffledLog
 from tidewise.train.loading.stepping import joined, taken
-from tidewise.train.recipes import Batch
 
 Item = TypeVar("Item")
 

@@ -6,7 +6,6 @@ With more than one they are written to disk, once, by whichever process needs th
 """
 
 import errno
-import fcntl
 import hashlib
 import math
 import shutil
@@ -17,6 +16,7 @@ from tempfile import TemporaryDirectory
 from threading import Event
 
 import numpy as np
+from filelock import FileLock
 from pydantic import BaseModel
 
 from tidewise.contracts.arrays import Array
@@ -120,8 +120,7 @@ class ShuffledLog:
         if self._contents is None:
             copy = self._copy
             copy.parent.mkdir(parents=True, exist_ok=True)
-            with (copy.parent / "lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with FileLock(copy.parent / "lock"):
                 if not copy.exists():
                     for other in filter(Path.is_dir, list(copy.parent.iterdir())):
                         shutil.rmtree(other)

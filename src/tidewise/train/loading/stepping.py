@@ -8,7 +8,7 @@ from tidewise.contracts.arrays import Array
 from tidewise.features.pooling import Tokens, pool, unpool
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.store import EmbeddingStore
-from tidewise.train.recipes import Batch, Learner
+from tidewise.train.learner import Batch, Learner
 
 
 def fields_of(batch: Batch, rows: Array, fields: int) -> Array:

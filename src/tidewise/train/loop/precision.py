@@ -8,7 +8,8 @@ from llvmlite import binding
 
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.train.job import Job
-from tidewise.train.recipes import recipe_of, settings_of
+from tidewise.train.recipes import recipe_of
+from tidewise.train.settings import settings_of
 
 GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 BF16_FROM_WEIGHTS = 250_000  # under this, much of a step is not matrix products, which are all that bf16 speeds up

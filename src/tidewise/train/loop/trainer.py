@@ -16,28 +16,24 @@ from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.checkpoint import Checkpoint, Course
 from tidewise.contracts.position import Position
 from tidewise.data.stream.log import Log
-from tidewise.features.pooling import pool, unpool
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.store import EmbeddingStore
 from tidewise.train.job import Job, Start
+from tidewise.train.learner import Batch
 from tidewise.train.loading.loader import Ahead, BatchLoader, Step
 from tidewise.train.loading.shuffling import FOLDER as SHUFFLED
-from tidewise.train.recipes import Batch, learner_of, settings_of
+from tidewise.train.loading.stepping import fields_of, row_gradients
+from tidewise.train.loop.checkpointing import Checkpointer
+from tidewise.train.loop.progress import Progress
+from tidewise.train.loop.stopping import EarlyStopping
+from tidewise.train.recipes import learner_of
+from tidewise.train.settings import settings_of
 
 MEETING_STEPS, MEETING_S = 32, 0.5  # workers agree at least so often on progress, on saving and on stopping
 MAX_EPOCHS, ENOUGH_ROWS = 50, 3_000_000  # unless told otherwise, no pass starts after either
 PATIENCE, SHORT_PATIENCE = 3, 7  # passes after the best one; short ones are cheap, and their losses noisy
 SHORT_STEPS = 200
-LEAST_GAIN = 1e-4  # of the validation loss
 CURVE_GROWTH = 1.05  # a point of the loss curve when the rows have grown so much, which bounds their number
-
-
-class Progress(NamedTuple):
-    epoch: int
-    done: float  # of this pass
-    loss: float
-    course: Course
-    saved: tuple[int, float, float] | None = None  # the last save's rows, its Unix time and the seconds that it took
 
 
 class Point(NamedTuple):
@@ -68,8 +64,7 @@ class Trainer:
         self.loader = BatchLoader(
             self.spec, self.settings.batch, self.settings.seed, job.held_share, group, job.teacher, job.out / SHUFFLED
         )
-        self.saved = start.folder
-        self._saved_s = self._met_s = time.monotonic()
+        self._checkpointer, self._met_s = Checkpointer(job, group, start.folder), time.monotonic()
         self._own, self._since_point, self._meeting_steps = StepTotals(), np.zeros(2), 1
         self._ahead, self._before = False, list[tuple[Position, int]]()
         self._held: list[Batch] | None = None
@@ -82,15 +77,22 @@ class Trainer:
                 store.load(start.folder)
         group.barrier()
 
+    @property
+    def saved(self) -> Path | None:
+        """The last checkpoint on disk."""
+        return self._checkpointer.last
+
     def take_over(self, point: Point, state: Mapping[str, Array] | None) -> None:
         """For a trainer that was made with the point's checkpoint. Without `state` the network stays as it is."""
         if state is not None:
             self.learner.restore(state)
-        self.saved, self._ahead, self._saved_s = point.saved, point.ahead, self._saved_s - point.unsaved_s
+        self._checkpointer.last, self._ahead = point.saved, point.ahead
+        self._checkpointer.saved_s -= point.unsaved_s
 
     def points(self) -> list[Point]:
         """Where it is, and where it was a step ago, in case a shard never got all of that step."""
-        now, course = Point(self.checkpoint(), self.saved, self._ahead, time.monotonic() - self._saved_s), self.course
+        unsaved_s, course = time.monotonic() - self._checkpointer.saved_s, self.course
+        now = Point(self.checkpoint(), self.saved, self._ahead, unsaved_s)
         for position, rows in self._before:
             earlier = course.model_copy(update={"steps": course.steps - 1, "rows": rows})
             return [
@@ -117,7 +119,7 @@ class Trainer:
                 raise InputError(f"{job.data} has too few rows to hold any out; use --holdout 0")
             course = self.course.model_copy(update={"epochs": self.course.epochs + 1}, deep=True)
             course.validation_loss += [(course.rows, loss) for loss in self._validate()]
-            self.save(course, best=not _passes_since_best(course))
+            self.save(course, best=not _idle_passes(course))
             self._group.note(Progress(course.epochs - 1, 1.0, math.nan, course.model_copy(deep=True), self.last_save))
         return self.saved
 
@@ -135,27 +137,21 @@ class Trainer:
         return True
 
     def save(self, course: Course | None = None, best: bool = False) -> None:
-        """All workers call this at the same step. The checkpoint before it and the best one are kept.
+        """All workers call this at the same step.
 
         A trainer takes `course` for its own only once it is on disk, so one that is cut short here tries again.
         """
-        group, out, start_s, number = self._group, self._job.out, time.monotonic(), 0
-        course = course or self.course
+        start_s, course = time.monotonic(), course or self.course
         self._store.flush()
-        group.barrier()
         state = self.learner.state()  # a model that is split over the workers needs them all for this
-        if group.rank == 0:
-            folder, draft = stored.next_folder(out), stored.new_draft(out, group.generation)
-            saved = course.model_copy(update={"best": folder.name}) if best else course
+
+        def write(draft: Path) -> None:
             self._store.save(draft)
             write_arrays(draft / stored.DENSE, state)
-            self.checkpoint().model_copy(update={"course": saved}).commit(draft, folder)
-            stored.prune(out, {folder.name, (self.saved or folder).name, saved.best})
-            number = int(folder.name)
-        self.saved = stored.numbered(out, int(group.sum(number)[0]))
-        self.course, course.best = course, self.saved.name if best else course.best
-        self._saved_s = self._met_s = time.monotonic()
-        self.last_save = course.rows, time.time(), self._saved_s - start_s
+
+        self._checkpointer.save(self.checkpoint().model_copy(update={"course": course}), write, best)
+        self.course, self._met_s = course, time.monotonic()
+        self.last_save = course.rows, time.time(), self._met_s - start_s
 
     def checkpoint(self) -> Checkpoint:
         return self._start.model_copy(update={"position": self.position, "course": self.course})
@@ -173,7 +169,7 @@ class Trainer:
         self._ahead, self._before, self.position = False, [(self.position, self.course.rows)], step.position
         self.course.steps += 1
         self.course.rows += step.rows
-        sums = unpool(tokens.starts, tokens.fields, tokens.weights, batch.places, gradient, len(rows))
+        sums = row_gradients(batch, gradient)
         pushing_s = time.perf_counter()
         self._store.push(batch.keys, sums)
         self._own.loss += loss
@@ -183,16 +179,13 @@ class Trainer:
         self.own_s += time.perf_counter() - pulled_s - (self._group.reducing_s - reducing_s)
 
     def fields(self, batch: Batch, rows: Array) -> Array:
-        tokens, fields = batch.tokens, np.zeros((batch.tokens.rows, self.spec.fields, self.settings.dim), np.float32)
-        pool(tokens.starts, tokens.fields, tokens.weights, batch.places, rows, fields)
-        return fields
+        return fields_of(batch, rows, self.spec.fields)
 
     def _meet(self, done: float, ending: bool) -> bool:
         """Add up what the workers did since they last met. True if one of them was asked to stop."""
         group, course = self._group, self.course
         own, reducing_s, self._own, group.reducing_s = self._own, group.reducing_s, StepTotals(), 0.0
-        every_s = self._job.every_s if group.every_s is None else group.every_s
-        due = time.monotonic() - self._saved_s > every_s and not self._job.follow
+        due = self._checkpointer.due and not self._job.follow
         flags = due or group.saving.is_set(), group.stopping.is_set()
         *totals, reducing_s, took_s, saving, stopping = group.sum(
             *astuple(own), reducing_s, time.monotonic() - self._met_s, *flags
@@ -242,11 +235,8 @@ class Trainer:
         usual = MAX_EPOCHS if course.validation_loss and course.rows < ENOUGH_ROWS else 1
         if course.epochs >= (most or before + usual):
             return False
-        return _passes_since_best(course) < (SHORT_PATIENCE if course.steps < SHORT_STEPS * course.epochs else PATIENCE)
+        return _idle_passes(course) < (SHORT_PATIENCE if course.steps < SHORT_STEPS * course.epochs else PATIENCE)
 
 
-def _passes_since_best(course: Course) -> int:
-    best, idle = math.inf, 0
-    for _, loss in course.validation_loss:
-        best, idle = (loss, 0) if loss < best * (1 - LEAST_GAIN) else (best, idle + 1)
-    return idle
+def _idle_passes(course: Course) -> int:
+    return EarlyStopping(loss for _, loss in course.validation_loss).idle

@@ -1,11 +1,12 @@
 """Choosing between a model's learner on NumPy and its twin on PyTorch, by the hardware and the precision."""
 
 from tidewise.contracts.spec import Spec
+from tidewise.train.learner import Learner
 from tidewise.train.loop.precision import has_gpu
-from tidewise.train.recipes import Learner, Settings
+from tidewise.train.settings import NetworkSettings
 
 
-def ranker(model: str, spec: Spec, settings: Settings, threads: int) -> Learner:
+def ranker(model: str, spec: Spec, settings: NetworkSettings, threads: int) -> Learner:
     if settings.bf16 or has_gpu():
         from tidewise.train.models.dense import Classifier
 
@@ -15,11 +16,11 @@ def ranker(model: str, spec: Spec, settings: Settings, threads: int) -> Learner:
     return Ranker(model, spec, settings, threads)
 
 
-def retriever(model: str, spec: Spec, settings: Settings, threads: int) -> Learner:
+def retriever(model: str, spec: Spec, settings: NetworkSettings, threads: int) -> Learner:
     if settings.bf16 or has_gpu():
         from tidewise.train.models.towers import Retriever
 
         return Retriever(model, spec, settings, threads)
     from tidewise.train.models.direct.retrieval import TwoTowers
 
-    return TwoTowers(spec, settings, threads)
+    return TwoTowers(model, spec, settings, threads)

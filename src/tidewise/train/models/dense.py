@@ -1,28 +1,22 @@
 """Learning a PyTorch network: its gradients go through all-reduce, and those of its input back to the table."""
 
-import io
-import logging
-import math
-import warnings
 from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.model import INPUT, SCORE
+from tidewise.contracts.model import SCORE
 from tidewise.contracts.spec import Spec
-from tidewise.scoring.scorer import session
 from tidewise.train.distributed.group import Group
+from tidewise.train.export.tracing import graph_of_fields
+from tidewise.train.learner import Batch
+from tidewise.train.models.adam import Adam
 from tidewise.train.models.allocator import keep_freed_memory
 from tidewise.train.models.networks import network_of
-from tidewise.train.recipes import BETA1, BETA2, EPSILON, Batch, Settings
-
-EXPORT_TOLERANCE = 1e-5
+from tidewise.train.settings import NetworkSettings
 
 
 class Dense:
@@ -31,14 +25,10 @@ class Dense:
 
     outputs: tuple[str, ...] = (SCORE,)
 
-    def __init__(self, model: str, spec: Spec, settings: Settings, threads: int) -> None:
+    def __init__(self, model: str, spec: Spec, settings: NetworkSettings, threads: int) -> None:
         torch.set_num_threads(threads)
         keep_freed_memory()
-        self._device, self._lr, self._shape = (
-            torch.device(Group().device),
-            settings.dense_lr,
-            (spec.fields, settings.dim),
-        )
+        self._device, self._shape = torch.device(Group().device), (spec.fields, settings.dim)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
             self.network = self.build(model, spec, settings).to(self._device)
@@ -48,11 +38,9 @@ class Dense:
             self._parameters, torch.split(self._flat, [p.numel() for p in self._parameters]), strict=False
         ):
             each.data = view.view_as(each)
-        self._adam = {"mean": torch.zeros_like(self._flat), "squares": torch.zeros_like(self._flat)}
-        self._adam["steps"] = torch.zeros((), dtype=torch.int64)
-        self._bf16 = bool(settings.bf16)
+        self._adam, self._bf16 = Adam([self._flat], settings.dense_lr), bool(settings.bf16)
 
-    def build(self, model: str, spec: Spec, settings: Settings) -> nn.Module:
+    def build(self, model: str, spec: Spec, settings: NetworkSettings) -> nn.Module:
         raise NotImplementedError
 
     def objective(self, fields: Tensor, labels: Tensor, batch: Batch) -> Tensor:
@@ -74,12 +62,7 @@ class Dense:
             loss, slopes = total.item(), first.contiguous().cpu().numpy()
             gradient = torch.cat([each.flatten() for each in rest]) if rest else gradient
         group.add_up(gradient)
-        steps = int(self._adam["steps"].add_(1))
-        mean = self._adam["mean"].lerp_(gradient, 1 - BETA1)
-        squares = self._adam["squares"].mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
-        unbias = math.sqrt(1 - BETA2**steps)
-        self._flat.addcdiv_(mean, squares.sqrt().add_(EPSILON * unbias), value=-self._lr * unbias / (1 - BETA1**steps))
-        mean.masked_fill_(mean.abs() < 1e-30, 0)  # a dead unit's would decay into denormals, which are slow
+        self._adam.step([gradient])
         return loss, slopes
 
     @torch.no_grad()
@@ -103,44 +86,18 @@ class Dense:
             tensor.copy_(torch.tensor(state[name]))
 
     def graph(self) -> bytes:
-        """By tracing, which is seconds faster, or else by `torch.export`. Either must give the network's scores."""
-        probe = np.random.default_rng(0).normal(0, 0.1, (7, *self._shape)).astype(np.float32)
-        for export in (self._traced, self._exported):
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    graph = export(self.served().eval(), self._tensor(probe[:3]))
-                error = np.abs(session(graph).run([SCORE], {INPUT: probe})[0] - self.scores(probe)).max()
-                if error <= EXPORT_TOLERANCE:
-                    return graph
-                why = f"its scores there differ by {error:.2g}"
-            except Exception as failure:  # the exporters raise many kinds
-                why = str(failure).strip().splitlines()[0]
-        raise InputError(f"the model cannot be exported to ONNX: {why}")
-
-    def _traced(self, module: nn.Module, example: Tensor) -> bytes:
-        file: Any = io.BytesIO()
-        axes = {name: {0: "rows"} for name in (INPUT, *self.outputs)}
-        names: dict[str, Any] = {"input_names": [INPUT], "output_names": list(self.outputs)}
-        torch.onnx.export(module, (example,), file, dynamo=False, dynamic_axes=axes, opset_version=17, **names)
-        return bytes(file.getvalue())
-
-    def _exported(self, module: nn.Module, example: Tensor) -> bytes:
-        names: dict[str, Any] = {"input_names": [INPUT], "output_names": list(self.outputs)}
-        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-        program: Any = torch.onnx.export(
-            module, (example,), dynamo=True, dynamic_shapes=({0: torch.export.Dim("rows")},), verbose=False, **names
-        )
-        return bytes(program.model_proto.SerializeToString())
+        return graph_of_fields(self.served(), self._shape, self.outputs)
 
     def _tensors(self) -> dict[str, Tensor]:
-        return self.network.state_dict(prefix="network.") | {f"adam.{name}": each for name, each in self._adam.items()}
+        adam = {"adam.mean": self._adam.means[0], "adam.squares": self._adam.squares[0], "adam.steps": self._adam.steps}
+        return self.network.state_dict(prefix="network.") | adam
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self._device)
 
 
 class Classifier(Dense):
-    def build(self, model: str, spec: Spec, settings: Settings) -> nn.Module:
+    def build(self, model: str, spec: Spec, settings: NetworkSettings) -> nn.Module:
         return network_of(model, spec.fields, settings.dim, settings.hidden)
 
     def objective(self, fields: Tensor, labels: Tensor, batch: Batch) -> Tensor:

@@ -9,11 +9,12 @@ from tidewise.contracts.model import INPUT, SCORE
 from tidewise.contracts.spec import Spec
 from tidewise.train.distributed.group import Group
 from tidewise.train.export.graphs import Graph
-from tidewise.train.recipes import Batch, Settings
+from tidewise.train.learner import Batch
+from tidewise.train.settings import StreamSettings
 
 
 class Linear:
-    def __init__(self, model: str, spec: Spec, settings: Settings, threads: int) -> None:
+    def __init__(self, model: str, spec: Spec, settings: StreamSettings, threads: int) -> None:
         self._shape = spec.fields, settings.dim
 
     def step(self, fields: Array, batch: Batch, group: Group) -> tuple[float, Array]:

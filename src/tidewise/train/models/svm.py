@@ -9,7 +9,8 @@ from tidewise.contracts.model import INPUT, SCORE
 from tidewise.contracts.spec import Spec
 from tidewise.train.distributed.group import Group
 from tidewise.train.export.graphs import Graph
-from tidewise.train.recipes import Batch, Settings
+from tidewise.train.learner import Batch
+from tidewise.train.settings import StreamSettings
 
 FIRST_SLOPE = 2.5  # at its best the margin is 2p - 1, whose logit is about so many times that
 REFIT_STEPS = 16  # workers meet no more often than this for the sigmoid's sake
@@ -20,7 +21,7 @@ LEAST_SLOPE = 0.1  # so that the score always rises with the margin
 class Svm:
     """The sigmoid is fitted by Newton's steps, on each row's margin from just before the row is learned."""
 
-    def __init__(self, model: str, spec: Spec, settings: Settings, threads: int) -> None:
+    def __init__(self, model: str, spec: Spec, settings: StreamSettings, threads: int) -> None:
         self._shape = spec.fields, settings.dim
         self._state = {
             "sigmoid": np.array([FIRST_SLOPE, 0.0]),

@@ -9,10 +9,11 @@ from torch.nn import functional
 from tidewise.contracts.model import SCORE
 from tidewise.contracts.spec import Spec
 from tidewise.train.export.pairs import COUNTERS, TEMPERATURE, TINY, negatives_of
+from tidewise.train.learner import Batch
 from tidewise.train.models.dense import Dense
 from tidewise.train.models.fused import ExpSums
 from tidewise.train.models.networks import perceptron
-from tidewise.train.recipes import Batch, Settings
+from tidewise.train.settings import NetworkSettings
 
 
 class Towers(nn.Module):
@@ -41,7 +42,7 @@ class Retriever(Dense):
     outputs = (SCORE, "user", "item")
     network: Towers
 
-    def build(self, model: str, spec: Spec, settings: Settings) -> nn.Module:
+    def build(self, model: str, spec: Spec, settings: NetworkSettings) -> nn.Module:
         self._spec, self._seen = spec, torch.zeros(COUNTERS + 1, dtype=torch.float64)
         return Towers(spec, settings.dim, settings.hidden)
 

@@ -2,9 +2,8 @@
 
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from itertools import accumulate, count
 from pathlib import Path
 
@@ -16,7 +15,8 @@ from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints
 from tidewise.data.stream.log import STDIN, Log
 from tidewise.data.stream.pipe import Pipe
 from tidewise.scoring.scorer import Scorer
-from tidewise.train.distributed.group import Group, launched, launcher_group, master_address, own_address
+from tidewise.train.distributed.group import Group, launched, master_address, own_address
+from tidewise.train.distributed.launching import run_workers
 from tidewise.train.embedding.client import Contact, ShardClient
 from tidewise.train.embedding.server import ParameterServer, staleness_of
 from tidewise.train.embedding.shard import Shard
@@ -31,8 +31,9 @@ from tidewise.train.loop.following import POLL_S, follow
 from tidewise.train.loop.precision import with_precision
 from tidewise.train.loop.trainer import Trainer
 from tidewise.train.outcome import Outcome, StoppedError
-from tidewise.train.recipes import MODELS, learner_of, recipe_of, settings_of
+from tidewise.train.recipes import MODELS, learner_of, recipe_of
 from tidewise.train.runners.scheduler import Scheduler
+from tidewise.train.settings import settings_of
 from tidewise.train.specs.labels import OneClassError
 
 FOLLOWED_SAMPLE_ROWS = 100  # a spec is not inferred from fewer, while more may come
@@ -77,7 +78,7 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
         elif not job.follow and (job.workers > 1 or job.address or job.shards or scheduler.seated):
             from tidewise.train.runners.elastic.supervisor import supervise
 
-            whole = _absolute(job)
+            whole = job.absolute()
             start = start._replace(folder=start.folder and whole.out / FOLDER / start.folder.name)
             last = supervise(whole, start, launcher, scheduler) if _shuffled(job, start, launcher) else None
         else:
@@ -96,7 +97,7 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
         if last is None:
             where = f"at a checkpoint in {job.out}; go on with --resume" if checkpoints(job.out) else "before any step"
             raise StoppedError(f"stopped {where}")
-        return _conclude(job, last) if first else None
+        return _conclude(job, last, launcher.note) if first else None
 
 
 def _shuffled(job: Job, start: Start, launcher: Group) -> bool:
@@ -129,17 +130,19 @@ def _under_a_launcher(job: Job, start: Start, launcher: Group) -> Path | None:
         raise InputError(
             "torchrun and mpirun choose the workers; leave out --workers, --shards, --address and --follow"
         )
+    return run_workers(job.placement(), launcher, _with_a_shard, job, start)[0]
+
+
+def _with_a_shard(group: Group, job: Job, start: Start) -> Path | None:
     settings, staleness = settings_of(start.checkpoint.settings), staleness_of(job.mode, job.staleness)
-    with launcher_group() as group:
-        group.stopping, group.note = launcher.stopping, group.note if group.rank else launcher.note
-        secret = group.gather(secrets.token_hex(16))[0]
-        start = start._replace(checkpoint=group.gather(start.checkpoint)[0])  # all take the first machine's precision
-        with closing(Shard(settings.table(), group.rank, group.size, group.size, staleness, secret)) as shard:
-            addresses = group.gather(shard.listen(own_address(master_address())))
-            client = ShardClient(Contact(addresses, secret, settings.dim, group.size, staleness), group.rank)
-            last = Trainer(job, start, group, client).run()
-            client.close()  # one that fails stays connected, so that no other goes on without it
-            group.barrier()
+    secret = group.gather(secrets.token_hex(16))[0]
+    start = start._replace(checkpoint=group.gather(start.checkpoint)[0])  # all take the first machine's precision
+    with closing(Shard(settings.table(), group.rank, group.size, group.size, staleness, secret)) as shard:
+        addresses = group.gather(shard.listen(own_address(master_address())))
+        client = ShardClient(Contact(addresses, secret, settings.dim, group.size, staleness), group.rank)
+        last = Trainer(job, start, group, client).run()
+        client.close()  # one that fails stays connected, so that no other goes on without it
+        group.barrier()
     return last
 
 
@@ -150,17 +153,11 @@ def _server(job: Job, start: Start) -> ParameterServer:
         mode=job.mode,
         staleness=job.staleness,
         address=job.address,
+        trust_network=job.trust_network,
     )
 
 
-def _absolute(job: Job) -> Job:
-    """For workers, which start in another folder."""
-    file, _, name = job.model.rpartition(":")
-    paths = {key: value.absolute() for key, value in vars(job).items() if isinstance(value, Path)}
-    return replace(job, model=f"{Path(file).absolute()}:{name}" if file.endswith(".py") else job.model, **paths)  # type: ignore[arg-type]
-
-
-def _conclude(job: Job, last: Path) -> Outcome:
+def _conclude(job: Job, last: Path, say: Callable[[str], None]) -> Outcome:
     """Export the best checkpoint, and judge the export itself."""
     final = Checkpoint.load(last, verify=False)
     folder = last.with_name(final.course.best or last.name)
@@ -177,7 +174,7 @@ def _conclude(job: Job, last: Path) -> Outcome:
     elif held:
         scores = np.concatenate([scorer(batch.tokens) for batch in held])
         quality = ranking_quality(np.concatenate([batch.labels for batch in held]), scores)
-        bundle, cost = with_int8(job.out, scorer, held, scores)
+        bundle, cost = with_int8(job.out, scorer, held, scores, say)
         quality.figures |= {} if cost is None else {"int8_auc_loss": cost}
     bundle.publish(job.out)
     ids = len(scorer.layers[bundle.embeddings[0]].rows) - 1

@@ -13,7 +13,8 @@ from tidewise._errors import InputError
 from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Heartbeat
 from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job
-from tidewise.train.loop.trainer import ENOUGH_ROWS, MAX_EPOCHS, Progress
+from tidewise.train.loop.progress import Progress
+from tidewise.train.loop.trainer import ENOUGH_ROWS, MAX_EPOCHS
 
 READ_S, WRITE_S = 0.1, 1.0
 

@@ -1,6 +1,5 @@
 """A study in a folder. Any number of processes may run its trials at once, and any of them may be stopped or killed."""
 
-import fcntl
 import math
 import time
 import warnings
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import optuna
+from filelock import lock_descriptor
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
@@ -28,7 +28,8 @@ from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job, afresh
 from tidewise.train.loading.loader import BatchLoader
 from tidewise.train.outcome import Outcome, StoppedError
-from tidewise.train.recipes import Settings, recipe_of, settings_of
+from tidewise.train.recipes import recipe_of
+from tidewise.train.settings import Settings, settings_of
 from tidewise.train.tuning.spaces import EPOCHS, distribution, nearest, space_of, value_of
 
 JOURNAL, VERSION = "study.jsonl", 1
@@ -123,13 +124,12 @@ class Search:
 
     def _ask(self) -> optuna.Trial:
         """Each trial has a seed of its own, so that a study goes on alike after a stop, and workers differ."""
-        trial = self.study.ask()
-        seed = int(np.random.default_rng([settings_of(self.job.settings).seed, trial.number]).integers(2**31))
+        queued = self.study.get_trials(deepcopy=False, states=[TrialState.WAITING])
+        number = queued[0].number if queued else len(self.study.get_trials(deepcopy=False))
+        seed = int(np.random.default_rng([settings_of(self.job.settings).seed, number]).integers(2**31))
         with warnings.catch_warnings(action="ignore"):
             self.study.sampler = self.sampler(seed)
-            for name, each in self.space.items():
-                trial._suggest(name, each)
-        return trial
+            return self.study.ask(self.space)
 
     def sampler(self, seed: int) -> optuna.samplers.BaseSampler:
         return optuna.samplers.TPESampler(
@@ -239,7 +239,8 @@ class Search:
     def _holding(self, number: int) -> Iterator[None]:
         self.folder(number).mkdir(exist_ok=True)
         with (self.folder(number) / RUNNING).open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not lock_descriptor(lock.fileno(), blocking=False):
+                raise BlockingIOError(f"trial {number} is running")
             yield
 
     @contextmanager
@@ -250,7 +251,7 @@ class Search:
         except OSError as error:
             raise InputError(f"cannot write {self.job.out}: {error.strerror}") from error
         with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            lock_descriptor(lock.fileno())
             yield
 
 

@@ -7,7 +7,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from tidewise._errors import InputError
 from tidewise.train.dispatch import check_settings
-from tidewise.train.recipes import Settings, settings_of
+from tidewise.train.settings import Settings, settings_of
 
 EPOCHS = "epochs"
 LISTS = ("hidden", "fanout")
@@ -61,6 +61,13 @@ def space_of(model: str, pinned: Iterable[str], varied: Mapping[str, str], front
     for name, text in space.items():
         distribution(name, text)
     return space
+
+
+def named_range(text: str) -> tuple[str, str]:
+    name, equals, values = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise InputError(f"--vary is {text!r}; expected NAME=LOW..HIGH or NAME=A/B/C, such as lr=0.01..0.3")
+    return name, values
 
 
 def distribution(name: str, text: str) -> BaseDistribution:

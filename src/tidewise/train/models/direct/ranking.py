@@ -9,13 +9,14 @@ from tidewise.contracts.spec import Spec
 from tidewise.features.lanes import add_scaled
 from tidewise.train.distributed.group import Group
 from tidewise.train.export.graphs import Graph
+from tidewise.train.learner import Batch
 from tidewise.train.models.direct.weights import Named, Perceptron, Weights
 from tidewise.train.models.linear import log_loss, sigmoid
-from tidewise.train.recipes import Batch, Settings
+from tidewise.train.settings import NetworkSettings
 
 
 class Ranker(Weights):
-    def __init__(self, model: str, spec: Spec, settings: Settings, threads: int) -> None:
+    def __init__(self, model: str, spec: Spec, settings: NetworkSettings, threads: int) -> None:
         self._shape, self._width = (spec.fields, settings.dim), spec.fields * settings.dim
         self._deep = Perceptron("deep", [self._width, *settings.hidden, 1]) if model == "deepfm" else None
         deep = self._deep.first_values(np.random.default_rng(settings.seed)) if self._deep else {}

@@ -12,8 +12,9 @@ from tidewise.features.lanes import add_scaled
 from tidewise.train.distributed.group import Group
 from tidewise.train.export.graphs import Graph
 from tidewise.train.export.pairs import COUNTERS, TEMPERATURE, TINY, Negatives, negatives_of
+from tidewise.train.learner import Batch
 from tidewise.train.models.direct.weights import Named, Perceptron, Weights
-from tidewise.train.recipes import Batch, Settings
+from tidewise.train.settings import NetworkSettings
 
 SIDES = ("user", "item")
 LEAST_LENGTH = 1e-12
@@ -28,7 +29,7 @@ class Raised(NamedTuple):
 
 
 class TwoTowers(Weights):
-    def __init__(self, spec: Spec, settings: Settings, threads: int) -> None:
+    def __init__(self, model: str, spec: Spec, settings: NetworkSettings, threads: int) -> None:
         self._spec, self._dim, random = spec, settings.dim, np.random.default_rng(settings.seed)
         self._sides = np.array([SIDES.index(str(tower)) for tower in spec.towers])
         self._towers = [Perceptron(side, [settings.dim, *settings.hidden, settings.dim]) for side in SIDES]

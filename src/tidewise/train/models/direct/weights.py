@@ -15,7 +15,7 @@ from tidewise.contracts.arrays import Array
 from tidewise.train.distributed.group import Group
 from tidewise.train.export.graphs import Graph
 from tidewise.train.models.allocator import keep_freed_memory
-from tidewise.train.recipes import BETA1, BETA2, EPSILON, Settings
+from tidewise.train.settings import BETA1, BETA2, EPSILON, NetworkSettings
 
 Result = TypeVar("Result")
 Named = Mapping[str, Array]
@@ -61,7 +61,7 @@ class Perceptron:
 class Weights:
     """The base of a learner. `values` are the parameters by name, and `counts` the rest of its state."""
 
-    def __init__(self, first: Named, counts: Named, settings: Settings, threads: int) -> None:
+    def __init__(self, first: Named, counts: Named, settings: NetworkSettings, threads: int) -> None:
         threadpool_limits(1, "blas")  # threads take parts of the batch, which spreads the kernels too
         keep_freed_memory()
         self._shapes, self._counts, self._lr = (

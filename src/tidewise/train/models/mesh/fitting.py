@@ -7,8 +7,9 @@ from tidewise._errors import InputError
 from tidewise.train.distributed.group import Group, launched
 from tidewise.train.job import Job, newest
 from tidewise.train.outcome import Outcome
-from tidewise.train.recipes import recipe_of, settings_of
+from tidewise.train.recipes import recipe_of
 from tidewise.train.runners import fitting
+from tidewise.train.settings import settings_of
 
 
 def fit(job: Job, launcher: Group) -> Outcome | None:

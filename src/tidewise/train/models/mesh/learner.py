@@ -10,27 +10,30 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, distributed
 from torch.nn import functional
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
+from tidewise.contracts.model import SCORE
 from tidewise.contracts.spec import Spec
 from tidewise.train.distributed.group import Group
-from tidewise.train.models.dense import Classifier
+from tidewise.train.export.tracing import graph_of_fields
+from tidewise.train.learner import Batch
+from tidewise.train.models.adam import Adam
+from tidewise.train.models.dense import _Chances
 from tidewise.train.models.mesh.network import Transformer
-from tidewise.train.recipes import Batch, Settings
+from tidewise.train.settings import TransformerSettings
 
 AXES = ("data", "pipeline", "tensor")  # tensor parallelism talks most, so its workers are neighbours
 SPLIT_AXES = {"qkv": 0, "up": 0, "out": 1, "down": 1}  # of each weight that tensor parallelism splits
 MICROBATCHES_PER_STAGE = 2
-MOMENTS = {"mean": "exp_avg", "squares": "exp_avg_sq"}
 
 
 class MeshLearner:
     """Its state is the whole network's under any mesh. Alone, it needs no process group."""
 
-    def __init__(self, model: str, spec: Spec, settings: Settings, threads: int) -> None:
+    def __init__(self, model: str, spec: Spec, settings: TransformerSettings, threads: int) -> None:
         torch.set_num_threads(threads)
         self._spec, self._settings, self._device = spec, settings, torch.device(Group().device)
         self._bf16 = bool(settings.bf16)
@@ -53,7 +56,7 @@ class MeshLearner:
         self._microbatches = MICROBATCHES_PER_STAGE * self._stages if self._stages > 1 else 1
         self._room = math.ceil(math.ceil(settings.batch / workers) / self._microbatches) * self._microbatches
         self._held = {name: _local(each.detach()) for name, each in self.network.named_parameters()}
-        self._adam = torch.optim.Adam(self._held.values(), settings.dense_lr, fused=True)
+        self._adam = Adam(self._held.values(), settings.dense_lr)
 
     @property
     def parameters_held(self) -> int:
@@ -67,11 +70,8 @@ class MeshLearner:
             group.add_up(flat)
         elif self._mesh["data"].size() > 1:
             distributed.all_reduce(flat, group=self._mesh.get_group("data"))
-        for each, gradient in zip(
-            self._held.values(), torch.split(flat, [p.numel() for p in self._held.values()]), strict=True
-        ):
-            each.grad = gradient.view_as(each)
-        self._adam.step()
+        gradients = torch.split(flat, [each.numel() for each in self._held.values()])
+        self._adam.step([gradient.view_as(each) for each, gradient in zip(self._held.values(), gradients, strict=True)])
         return loss, slopes
 
     @torch.no_grad()
@@ -85,10 +85,7 @@ class MeshLearner:
 
     def state(self) -> Mapping[str, Array]:
         """When split, all workers must ask, and only the first gets the whole."""
-        own = {f"network.{name}": each for name, each in self._held.items()}
-        for ours, theirs in MOMENTS.items():
-            own |= {f"{ours}.{n}": self._adam.state[p].get(theirs, torch.zeros_like(p)) for n, p in self._held.items()}
-        parts: list[Any] = [{name: each.cpu().numpy() for name, each in own.items()}]
+        parts: list[Any] = [{name: each.cpu().numpy() for name, each in self._tensors().items()}]
         if self.split:
             first_copy, mine = self._mesh.get_coordinate()[0] == 0, parts[0]
             parts = [{}] * distributed.get_world_size()
@@ -97,37 +94,24 @@ class MeshLearner:
         for name in dict.fromkeys(name for part in parts for name in part):
             slices, axis = [part[name] for part in parts if name in part], _split_axis(name)
             state[name] = slices[0] if axis is None else np.concatenate(slices, axis)
-        steps = self._adam.state[next(iter(self._held.values()))].get("step", 0)
-        return state | {"steps": np.array(int(steps)), "shape": self._shape()}
+        return state | {"steps": np.array(int(self._adam.steps)), "shape": self._shape()}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         if not np.array_equal(state["shape"], self._shape()):
             raise InputError("the checkpoint has another width, layers or heads; to start afresh, choose another --out")
-
-        def own(name: str) -> Tensor:
+        for name, each in self._tensors().items():
             axis = _split_axis(name)
-            return self._tensor(
-                np.array(
-                    state[name] if axis is None else np.split(state[name], self._slices, axis)[self._slice], order="C"
-                )
+            each.copy_(
+                torch.tensor(state[name] if axis is None else np.split(state[name], self._slices, axis)[self._slice])
             )
-
-        for name, each in self._held.items():
-            each.copy_(own(f"network.{name}"))
-            self._adam.state[each] = {theirs: own(f"{ours}.{name}") for ours, theirs in MOMENTS.items()}
-            self._adam.state[each]["step"] = self._tensor(np.array(state["steps"], np.float32))
+        self._adam.steps.fill_(int(state["steps"].item()))
 
     def graph(self) -> bytes:
-        network = self.network
+        return graph_of_fields(_Chances(self.network), (self._spec.fields, self._settings.dim), [SCORE])
 
-        class Export(Classifier):
-            def build(self, model: str, spec: Spec, settings: Settings) -> nn.Module:
-                return network
-
-        graph = Export("transformer", self._spec, self._settings, torch.get_num_threads()).graph()
-        for name, each in network.named_parameters():  # the export moved them into a vector of its own
-            each.data = self._held[name]
-        return graph
+    def _tensors(self) -> dict[str, Tensor]:
+        parts = {"network": list(self._held.values()), "mean": self._adam.means, "squares": self._adam.squares}
+        return {f"{part}.{name}": each for part in parts for name, each in zip(self._held, parts[part], strict=True)}
 
     def _run(self, fields: Array, labels: Array, learning: bool) -> tuple[float, Array]:
         """This worker's share of the loss, and the gradient for its own rows."""

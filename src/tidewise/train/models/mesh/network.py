@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tidewise.contracts.spec import Spec
-from tidewise.train.recipes import Settings
+from tidewise.train.settings import TransformerSettings
 
 EXPANSION = 4
 INPUT_GAIN = 4.0  # embeddings are small, and must stand out from the places'
@@ -17,11 +17,11 @@ PLACE_SCALE = 0.1
 class Transformer(nn.Module):
     """One of `stages` stages of it. A layer starts alike, and has the same name, in whichever stage it is."""
 
-    def __init__(self, spec: Spec, settings: Settings, stage: int = 0, stages: int = 1) -> None:
+    def __init__(self, spec: Spec, settings: TransformerSettings, stage: int = 0, stages: int = 1) -> None:
         super().__init__()
         own = range(stage * settings.layers // stages, (stage + 1) * settings.layers // stages)
 
-        def seeded(number: int, make: Callable[[Spec, Settings], nn.Module]) -> nn.Module:
+        def seeded(number: int, make: Callable[[Spec, TransformerSettings], nn.Module]) -> nn.Module:
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(settings.seed * 1024 + number)
                 return make(spec, settings)
@@ -41,7 +41,7 @@ class Transformer(nn.Module):
 class Entry(nn.Module):
     """A token also gets its product with the candidate's embedding, so that likeness shows from the first layer."""
 
-    def __init__(self, spec: Spec, settings: Settings) -> None:
+    def __init__(self, spec: Spec, settings: TransformerSettings) -> None:
         super().__init__()
         names = [feature.name for feature in spec.features for _ in range(feature.fields)]
         liked = next((each.like for each in spec.features if each.kind == "history" and each.like), None)
@@ -60,7 +60,7 @@ class Entry(nn.Module):
 class Block(nn.Module):
     """Attention and a perceptron, each after a norm. Tensor parallelism splits `qkv` and `up` by their outputs."""
 
-    def __init__(self, spec: Spec, settings: Settings) -> None:
+    def __init__(self, spec: Spec, settings: TransformerSettings) -> None:
         super().__init__()
         width, self._head_width = settings.width, settings.width // settings.heads
         self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
@@ -81,7 +81,7 @@ class Head(nn.Module):
 
     shares: Tensor
 
-    def __init__(self, spec: Spec, settings: Settings) -> None:
+    def __init__(self, spec: Spec, settings: TransformerSettings) -> None:
         super().__init__()
         past = torch.tensor([feature.kind == "history" for feature in spec.features for _ in range(feature.fields)])
         groups = torch.stack([past, ~past]).float()

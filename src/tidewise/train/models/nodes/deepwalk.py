@@ -14,7 +14,7 @@ from tidewise.train.embedding.store import EmbeddingStore
 from tidewise.train.embedding.table import pieces
 from tidewise.train.models.nodes.adjacency import chance, walks
 from tidewise.train.models.nodes.task import Task
-from tidewise.train.recipes import Settings
+from tidewise.train.settings import WalkSettings
 
 NEGATIVES = 5  # for each place on a walk, and shared by all its window
 LEAST_STEPS = 32  # a small graph gets smaller batches
@@ -26,7 +26,7 @@ class DeepWalk:
     most, unjudged, patience = 30, 10, 3
 
     def __init__(
-        self, task: Task, tokens: Tokens | None, settings: Settings, store: EmbeddingStore, threads: int
+        self, task: Task, tokens: Tokens | None, settings: WalkSettings, store: EmbeddingStore, threads: int
     ) -> None:
         self._task, self._settings, self._store = task, settings, store
         weights = task.adjacency.weights

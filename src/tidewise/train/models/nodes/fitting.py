@@ -27,8 +27,8 @@ from tidewise.train.models.nodes.results import publish_chances, publish_vectors
 from tidewise.train.models.nodes.spreading import spread
 from tidewise.train.models.nodes.task import SPLIT, Labels, Task, labels_of, task_of
 from tidewise.train.outcome import Outcome
-from tidewise.train.recipes import named, recipe_of, settings_of
-from tidewise.train.runners.fitting import _absolute
+from tidewise.train.recipes import named, recipe_of
+from tidewise.train.settings import settings_of
 from tidewise.train.specs.inference import infer_spec
 
 MODELS = {
@@ -79,7 +79,7 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
             return None
         task, tokens = task_of(job, graph, labels), _tokens(graph, start.checkpoint.spec) if featured else None
         table = settings_of(start.checkpoint.settings).table()
-        final = spread(job, launcher, table, _work, _absolute(job), start, task, tokens)[0]
+        final = spread(job, launcher, table, _work, job.absolute(), start, task, tokens)[0]
         if final is None:
             raise stopped(job)
         folder, store = job.out / FOLDER / str(final.course.best), LocalStore(table)

@@ -22,7 +22,7 @@ from tidewise.train.models.nodes.reading import read_graph
 from tidewise.train.models.nodes.results import publish_scores
 from tidewise.train.models.nodes.spreading import is_spread, spread
 from tidewise.train.outcome import Outcome
-from tidewise.train.recipes import settings_of
+from tidewise.train.settings import settings_of
 
 TOLERANCE = 5e-7  # of the errors of all the ranks together
 ADDING = {"dim": 1, "optimizer": "sgd", "lr": 1.0, "scale": 0.0}  # a table that subtracts what is pushed

@@ -13,7 +13,7 @@ from tidewise.contracts.model import CHANCES, INPUT, RESULTS, SCORE, Bundle
 from tidewise.contracts.output import Output
 from tidewise.data.writing import class_columns, inert, vector_columns
 from tidewise.train.export import graphs
-from tidewise.train.loop.passes import bundle_with
+from tidewise.train.export.bundle import bundle_with
 from tidewise.train.models.nodes.reading import Graph
 
 

@@ -16,11 +16,13 @@ from tidewise.features.pooling import Tokens
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.store import EmbeddingStore
 from tidewise.train.embedding.table import pieces
+from tidewise.train.learner import Batch
 from tidewise.train.loading.loader import batch_of
 from tidewise.train.loading.stepping import fields_of, row_gradients, taken
+from tidewise.train.models.adam import Adam
 from tidewise.train.models.nodes.adjacency import sample
 from tidewise.train.models.nodes.task import LEARNED, Task
-from tidewise.train.recipes import Batch, Settings
+from tidewise.train.settings import SageSettings
 
 TEMPERATURE = 0.2  # of the cosines, in the softmax over a batch's targets
 PATIENT_STEPS, UNJUDGED_STEPS, MOST_STEPS = 40, 150, 500  # a small graph's pass may be one step
@@ -61,7 +63,7 @@ class Sage(nn.Module):
 class GraphSage:
     """A pass is over the labelled nodes, or else the edges. Scoring takes every neighbour, a layer at a time."""
 
-    def __init__(self, task: Task, tokens: Tokens, settings: Settings, store: EmbeddingStore, threads: int) -> None:
+    def __init__(self, task: Task, tokens: Tokens, settings: SageSettings, store: EmbeddingStore, threads: int) -> None:
         torch.set_num_threads(threads)
         self._task, self._tokens, self._settings, self._store = task, tokens, settings, store
         outputs = len(task.labels.classes) if task.labels else settings.dim
@@ -69,9 +71,7 @@ class GraphSage:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
             self._network = Sage(settings.dim, len(settings.fanout), outputs, settings.dropout, biased)
-        self._adam = torch.optim.Adam(
-            self._network.parameters(), settings.dense_lr, weight_decay=settings.l2, fused=True
-        )
+        self._adam = Adam(self._network.parameters(), settings.dense_lr, settings.l2)
         self._examples = task.labels.nodes(LEARNED) if task.labels else task.edges
         steps = math.ceil(len(self._examples) / settings.batch)
         self.patience, self.unjudged = max(PATIENT_STEPS // steps, 3), max(UNJUDGED_STEPS // steps, 3)
@@ -98,21 +98,20 @@ class GraphSage:
         return outputs
 
     def state(self) -> Mapping[str, Array]:
-        named = dict(self._network.named_parameters())
-        moments = {
-            f"{key}.{name}": value for name, each in named.items() for key, value in self._adam.state[each].items()
-        }
-        return {name: each.detach().numpy() for name, each in (named | moments).items()}
+        return {name: each.numpy() for name, each in self._tensors().items()}
 
-    @torch.no_grad()
     def restore(self, state: Mapping[str, Array]) -> None:
-        for name, each in self._network.named_parameters():
-            if state["own_shares"].shape != self._network.own_shares.shape or state[name].shape != each.shape:
-                raise InputError("the model's layers are not those in the checkpoint; train it afresh")
-            each.copy_(torch.tensor(state[name]))
-            self._adam.state[each] = {
-                key: torch.tensor(state[f"{key}.{name}"]) for key in ("step", "exp_avg", "exp_avg_sq")
-            }
+        tensors = self._tensors()
+        if any(name not in state or state[name].size != each.numel() for name, each in tensors.items()):
+            raise InputError("the model's layers are not those in the checkpoint; train it afresh")
+        for name, each in tensors.items():
+            each.copy_(torch.tensor(state[name]).reshape(each.shape))
+
+    def _tensors(self) -> dict[str, Tensor]:
+        tensors, adam = dict[str, Tensor](), self._adam
+        for (name, each), mean, squares in zip(self._network.named_parameters(), adam.means, adam.squares, strict=True):
+            tensors |= {name: each.detach(), f"exp_avg.{name}": mean, f"exp_avg_sq.{name}": squares}
+        return tensors | {"step.own_shares": adam.steps}
 
     def _step(self, examples: Array, random: np.random.Generator, group: Group) -> float:
         """An edge that is being learned is hidden from its ends' last layer, as a link to be predicted will be."""
@@ -131,7 +130,7 @@ class GraphSage:
             hidden = np.full(len(nodes), -1)
         batch = self._batch(nodes, random)
         inputs = torch.from_numpy(fields_of(batch, self._store.pull(batch.keys), 1)).requires_grad_()
-        self._adam.zero_grad()
+        self._network.zero_grad()
         loss, slopes = 0.0, inputs.detach()
         if len(examples):
             states = self._network.train()(inputs[:, 0], hops)
@@ -145,7 +144,7 @@ class GraphSage:
             loss, slopes = mean.item(), inputs.grad / group.size
         self._store.push(batch.keys, row_gradients(batch, slopes.numpy()))
         group.average(self._network)
-        self._adam.step()
+        self._adam.step([each.grad for each in self._network.parameters() if each.grad is not None])
         return loss
 
     def _batch(self, nodes: Array, dropping: np.random.Generator | None = None) -> Batch:

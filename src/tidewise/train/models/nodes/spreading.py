@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tidewise.train.distributed.group import Group
-from tidewise.train.distributed.launching import on_ray
+from tidewise.train.distributed.launching import run_workers
 from tidewise.train.embedding.client import Contact, ShardClient
 from tidewise.train.embedding.server import ParameterServer
 from tidewise.train.embedding.store import LocalStore
@@ -21,10 +21,10 @@ def spread(job: Job, launcher: Group, table: dict[str, Any], work: Callable[...,
     """Each worker's `work(group, store, *given)`. `table` holds the table's arguments."""
     if not is_spread(job):
         return [work(launcher, LocalStore(table), *given)]
-    sharing: dict[str, Any] = {"mode": job.mode, "staleness": job.staleness, "address": job.address}
-    with ParameterServer(**table, shards=job.shards or job.workers, workers=job.workers, **sharing) as server:
-        arguments = server.contact, work, *given
-        return on_ray(_connected, arguments, job.workers, job.threads_each(job.workers), job.address, launcher)
+    sharing: dict[str, Any] = {"shards": job.shards or job.workers, "workers": job.workers, "mode": job.mode}
+    reaching: dict[str, Any] = {"address": job.address, "trust_network": job.trust_network}
+    with ParameterServer(**table, **sharing, **reaching, staleness=job.staleness) as server:
+        return run_workers(job.placement(), launcher, _connected, server.contact, work, *given)
 
 
 def _connected(group: Group, contact: Contact, work: Callable[..., Result], *given: Any) -> Result:

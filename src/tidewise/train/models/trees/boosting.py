@@ -12,18 +12,19 @@ from tidewise.data.stream.log import Log
 from tidewise.scoring.scorer import Scorer
 from tidewise.train.distributed.cluster import node_address
 from tidewise.train.distributed.group import Group
-from tidewise.train.distributed.launching import on_ray
+from tidewise.train.distributed.launching import run_workers
+from tidewise.train.export.bundle import bundle_with
 from tidewise.train.export.output import writing
 from tidewise.train.export.quality import Quality, ranking_quality
 from tidewise.train.job import Job, Start, afresh, resumed
+from tidewise.train.learner import Batch
 from tidewise.train.loading.loader import BatchLoader
-from tidewise.train.loop.passes import Passes, bundle_with, refuse_launchers, stopped
+from tidewise.train.loop.passes import Passes, refuse_launchers, stopped
 from tidewise.train.models.trees.collectives import joined
 from tidewise.train.models.trees.columns import Columns, Piece
 from tidewise.train.models.trees.forest import forest_graph
 from tidewise.train.outcome import Outcome
-from tidewise.train.recipes import Batch, Settings, settings_of
-from tidewise.train.runners.fitting import _absolute
+from tidewise.train.settings import Settings, TreeSettings, settings_of
 
 TREES = "trees.txt"
 MOST_TREES, UNJUDGED_TREES = 2000, 200
@@ -40,18 +41,14 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
     with writing(job.out, start.checkpoint.spec, job.spec, resuming=bool(start.folder)):
         if job.epochs == 0:
             return None
-        if job.workers > 1 or job.address:
-            arguments, threads = (_absolute(job), start), job.threads_each(job.workers)
-            outcome = on_ray(_work, arguments, job.workers, threads, job.address, launcher, job.trust_network)[0]
-        else:
-            outcome = _work(launcher, job, start)
+        outcome = run_workers(job.placement(), launcher, _work, job.absolute(), start)[0]
         if outcome is None:
             raise stopped(job)
         outcome.bundle.publish(job.out)
         return outcome
 
 
-def parameters(settings: Settings, threads: int) -> dict[str, Any]:
+def parameters(settings: TreeSettings, threads: int) -> dict[str, Any]:
     """In LightGBM's names."""
     return {
         "objective": "binary",

@@ -22,7 +22,7 @@ from tidewise.features import index
 from tidewise.features.pooling import pool
 from tidewise.features.transform import Transform
 from tidewise.train.distributed.group import Group
-from tidewise.train.recipes import Batch
+from tidewise.train.learner import Batch
 
 FOLDS = 5  # a rare key's lift comes from the other folds, or the trees would read a row's own label in it
 SMOOTHING = 20.0  # rows of average luck that every key is credited with

@@ -9,13 +9,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import INPUT, SCORE
-from tidewise.train.export.graphs import IR_VERSION, OPSET
+from tidewise.train.export.graphs import Graph
 
-ML_OPSET = 3
 LARGEST = np.finfo(np.float32).max
 
 
@@ -40,19 +38,10 @@ def forest_graph(trees: Sequence[Mapping[str, Any]], used: Array, shape: tuple[i
     exact = np.clip(np.array(lists["nodes_values"], np.float64), -LARGEST, LARGEST)
     nearest = exact.astype(np.float32)
     lists["nodes_values"] = np.where(nearest > exact, np.nextafter(nearest, -LARGEST), nearest).tolist()
-    steps = [
-        helper.make_node("Flatten", [INPUT], ["columns"]),
-        helper.make_node("TreeEnsembleRegressor", ["columns"], ["logits"], domain="ai.onnx.ml", n_targets=1, **lists),
-        helper.make_node("Constant", [], ["flat"], value_ints=[-1]),
-        helper.make_node("Reshape", ["logits", "flat"], ["logit"]),
-        helper.make_node("Sigmoid", ["logit"], [SCORE]),
-    ]
-    given = helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["rows", *shape])
-    graph = helper.make_graph(
-        steps, "gbdt", [given], [helper.make_tensor_value_info(SCORE, TensorProto.FLOAT, ["rows"])]
-    )
-    opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
-    return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION).SerializeToString())
+    graph = Graph(*shape)
+    logits = graph("TreeEnsembleRegressor", graph("Flatten", INPUT), n_targets=1, **lists)
+    graph.output(SCORE, graph("Sigmoid", graph.reshaped(logits)))
+    return bytes(graph)
 
 
 def _branch(mode: str, feature: int, threshold: float, child: int, missing_left: bool) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tidewise._private_names import forget_process_groups
 from tidewise.contracts.arrays import Array
 from tidewise.train.distributed.group import Group, join
 from tidewise.train.embedding.client import Contact, ShardClient
@@ -121,7 +122,7 @@ class Crew(Group):
             distributed = sys.modules["torch"].distributed
             if distributed.is_initialized():
                 distributed.destroy_process_group()
-            distributed.distributed_c10d._world.group_count = 0  # or a failed join leaves it naming groups differently
+            forget_process_groups()
 
     def _collective(self, call: Callable[[Any], Item], argument: Any) -> Item:
         self.join()

@@ -9,12 +9,13 @@ from tidewise.contracts.assignment import Assignment, Seat
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.train.distributed.cluster import START_S
 from tidewise.train.job import Job
-from tidewise.train.recipes import recipe_of, settings_of
+from tidewise.train.recipes import recipe_of
 from tidewise.train.runners.elastic import placement
 from tidewise.train.runners.elastic.shard import ShardTask
 from tidewise.train.runners.elastic.tasks import POLL_S, LostError, Task, live_nodes, pinned
 from tidewise.train.runners.elastic.worker import News, WorkerTask
 from tidewise.train.runners.scheduler import Scheduler
+from tidewise.train.settings import settings_of
 
 SILENT_S = 60.0  # a task that has not answered for so long is taken for dead
 SHUNNED_S = 60.0  # after a task's SIGTERM or failed start, no other starts on its node while there is a choice

@@ -16,7 +16,6 @@ from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.client import Contact
 from tidewise.train.embedding.server import staleness_of
 from tidewise.train.job import Job, Start
-from tidewise.train.recipes import settings_of
 from tidewise.train.runners.elastic.crew import Orders
 from tidewise.train.runners.elastic.handover import Handover, Saves, common_point, steps_in
 from tidewise.train.runners.elastic.moving import Move
@@ -26,6 +25,7 @@ from tidewise.train.runners.elastic.roster import Roster
 from tidewise.train.runners.elastic.tasks import LostError, Task
 from tidewise.train.runners.elastic.worker import Ending
 from tidewise.train.runners.scheduler import Scheduler
+from tidewise.train.settings import settings_of
 
 TICK_S = 0.05
 STALLED_S = 5.0  # the others go on without a worker that has not answered for so long

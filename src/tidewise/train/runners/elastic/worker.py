@@ -24,9 +24,10 @@ from tidewise.train.embedding.client import Contact
 from tidewise.train.embedding.store import LocalStore
 from tidewise.train.embedding.wire import HaltedError
 from tidewise.train.job import Job, Start
-from tidewise.train.loop.trainer import Point, Progress, Trainer
-from tidewise.train.recipes import settings_of
+from tidewise.train.loop.progress import Progress
+from tidewise.train.loop.trainer import Point, Trainer
 from tidewise.train.runners.elastic.crew import Crew, Journal, Member, Orders
+from tidewise.train.settings import settings_of
 
 MAX_NOTES = 1000
 UNREACHABLE = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETDOWN)
