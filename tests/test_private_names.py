@@ -1,11 +1,11 @@
 """The names of libraries that are not public, and that Tidewise cannot do without."""
 
-import pytest
 import ast
 import inspect
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tidewise
 from tidewise._compiled import inlined

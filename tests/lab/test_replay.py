@@ -65,6 +65,15 @@ def test_the_command_replays_a_trace_with_parameters(tidewise, server, tmp_path,
     assert page.count("<svg") == 2 and "secret" not in page
 
 
+def test_an_access_log_is_replayed_to_its_own_paths_on_the_given_server(tidewise, server, tmp_path):
+    url, paths = server
+    targets = {2: "/late", 0: "/rank?user=7", 1: "http://shop.invalid/cart"}
+    lines = (f'::1 - - [04/Mar/2025:10:00:0{at} +0000] "GET {path} HTTP/1.1" 200 5\n' for at, path in targets.items())
+    (tmp_path / "access.log").write_text("".join(lines))
+    assert tidewise("replay", f"{url}/rank", "--trace", tmp_path / "access.log", "--paths", "--speed", 20)[0] == 0
+    assert sorted(paths) == ["/cart", "/late", "/rank?user=7"]
+
+
 def test_a_service_that_is_down_is_a_failure(tidewise):
     status, _, error = tidewise("replay", f"http://127.0.0.1:{free_port()}", "--step", "100:0.1")
     assert status == 1 and "answered no request" in error

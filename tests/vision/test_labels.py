@@ -27,6 +27,9 @@ def coco(image=(), annotation=()):
         "0 0.3 0.3 0.4 0.2",
         "\ufeff\r\n3\t.3\t.3\t4e-1\t0.2 \r\n\r\n",
         "0,0.3,0.3,0.4,0.2",
+        "0 0.3 0.3 0.4 0.2 0.2 0.3 1 0.4 0.3 1",
+        "0 0.3 0.3 0.4 0.2 0.2 0.3 2 0 0 0 0.4 0.3 2",
+        "0 0.1 0.2 0.5 0.2 0.5 0.4 0.3 0.4 0.1 0.4",
         "text, 0.3, 0.3, 0.4, 0.2, 0.9",
         "0 0,3 0,3 0,4 0,2",
         "0 0.1 0.2 0.5 0.2 0.5 0.4 0.1 0.4\n0 0.5 0.5 0 0",
@@ -44,6 +47,7 @@ def test_yolo_files_as_tools_write_them(tmp_path, text, picture, label):
         ("a.png", "coco.json", "\ufeff" + coco()),
         ("images/a.png", "result.json", coco({"id": "7", "file_name": "images\\a.png"})),
         ("train2017/a.png", "annotations/instances_train2017.json", coco(annotation={"iscrowd": 0})),
+        ("a.png", "shares.json", coco({"width": 200, "height": 100}, {"bbox": [0.1, 0.2, 0.4, 0.2]})),
         ("a.png", "c.json", coco({"width": 400, "height": 200}, {"bbox": [40, 40, 160, 40]})),
     ],
 )
@@ -70,3 +74,9 @@ def test_bad_labels_are_refused_with_the_cause(tmp_path, file, text, message):
     put(tmp_path / "a.png"), put(tmp_path / file, text)
     with pytest.raises(InputError, match=message):
         read_labels(tmp_path / file if file.endswith("json") else tmp_path, print)
+
+
+def test_keypoints_with_no_visibility_are_known_by_the_data_sets_description(tmp_path):
+    put(tmp_path / "images/a.png"), put(tmp_path / "labels/a.txt", "0 0.3 0.3 0.4 0.2 0.2 0.3 0.4 0.3")
+    put(tmp_path / "data.yaml", "nc: 1\nkpt_shape: [2, 2]\n")
+    assert read_labels(tmp_path / "images", print)[0].boxes == pytest.approx(np.array(BOX))

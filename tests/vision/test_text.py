@@ -131,3 +131,12 @@ def test_the_stored_examples_open():
     boxes, scores = Detector(STORED / "text").find(Image.new("RGB", (128, 128), "white"))
     assert boxes.tolist() == [[8, 16, 80, 40]] and scores.tolist() == [1]
     assert is_result(STORED / "boxes" / "boxes.json")
+
+
+def test_pictures_with_the_longest_names_are_all_annotated(tidewise, tmp_path):
+    (folder := tmp_path / "ads").mkdir()
+    for last in "ab":
+        page(0)[0].save(folder / f"{'é' * 124}{last}.png")
+    assert tidewise("images", "text", folder, "--model", STORED / "text", "--out", tmp_path / "out")[0] == 0
+    pictures = json.loads((tmp_path / "out/boxes.json").read_text())["pictures"]
+    assert len({(tmp_path / "out" / each["annotated"]).resolve(strict=True) for each in pictures}) == 2

@@ -15,7 +15,9 @@ WIDE_MARGIN = 0.05
 
 def capacity(
     log: Annotated[Path, Argument(help="An agent's decision log, or a log for plan with costs in milliseconds.")],
-    trace: Annotated[Path | None, Option(help="An access log, times, counts or rates.", show_default="the log's")] = None,
+    trace: Annotated[
+        Path | None, Option(help="An access log, times, counts or rates.", show_default="the log's")
+    ] = None,
     scale: Annotated[float, Option(help="Expect this many requests for each in the trace.")] = 1.0,
     keep: Annotated[str, Option(help="The share of revenue to find the fewest cores for.")] = "99%",
     cores: Annotated[int | None, Option(min=1, max=10**9, help="A number of cores to show too.")] = None,

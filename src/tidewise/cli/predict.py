@@ -8,13 +8,16 @@ from tidewise.cli.terminal import keep_inputs, needing, notes, printable, progre
 
 def predict(
     model: Annotated[Path, Argument(metavar="DIR", help="A model from tidewise train.")],
-    data: Annotated[Path, Argument(help="CSV, Parquet, JSON Lines or libsvm, or a folder of them.")],
+    data: Annotated[Path, Argument(help="A log, as for tidewise train: a file or a folder.")],
     out: Annotated[Path, Option(help="The CSV file to write: a column score, in the input's order.")],
     tower: Annotated[
         str | None, Option(help="dssm and graphs: write the vectors of the user or the item tower.")
     ] = None,
     partner: Annotated[Path | None, Option(help="A split model: what the publisher's half predicted.")] = None,
     float32: Annotated[bool, Option("--float32", help="Do not use the model's int8 graph.")] = False,
+    columns: Annotated[
+        str | None, Option(help="The columns' names, for a file with no header that differs from training's.")
+    ] = None,
 ) -> None:
     """Score every row of a log with a trained model."""
     with needing("serve"):
@@ -33,7 +36,7 @@ def predict(
         task = bar.add_task("Scoring", total=1)
         scorer = Scorer(model, bundle, float32)
         count = predict_log(
-            scorer, data, out, tower, lambda done: bar.update(task, completed=done, refresh=True), joined
+            scorer, data, out, tower, lambda done: bar.update(task, completed=done, refresh=True), joined, columns
         )
     notes.print(
         printable(f"Wrote {count:,} rows to {out}" + (f"; {joined.matched:,} are in {partner}" if joined else ""))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tidewise.train.outcome import Outcome
 
 MODELS = "lr, svm, fm, deepfm, dcn, dssm, transformer, gbdt, pagerank, deepwalk, graphsage"
+COLUMNS = "The columns' names, such as a,b,c, for a file with no header."
 REDRAW_S, LINE_S = 0.2, 5.0
 NAMED_FILES = 10
 EVERY_PASS_UNTIL = 50  # after that, a line for one pass in so many
@@ -31,9 +32,9 @@ def _option(panel: str, text: str, *names: str, **limits: Any) -> Any:
 
 def train(
     model: Annotated[str, Argument(help=f"{MODELS}, or FILE.py:CLASS for your own.")],
-    data: Annotated[Path, Argument(help="CSV, Parquet, JSON Lines or libsvm; a folder of them; or - with --follow.")],
+    data: Annotated[Path, Argument(help="A log: a file, a folder, or - with --follow.")],
     out: Annotated[Path, Option(help="The folder for the model, its checkpoints and its report.")],
-    label: Annotated[str | None, _option(DATA, "The column to predict, unless it is label, click or y.")] = None,
+    label: Annotated[str | None, _option(DATA, "The column to predict, by name or by position from 1.")] = None,
     positive: Annotated[str | None, _option(DATA, "The label to score, where that is not plain.")] = None,
     user: Annotated[str | None, _option(DATA, "dssm and graphs: the column of users, queries or baskets.")] = None,
     item: Annotated[str | None, _option(DATA, "dssm and graphs: the column of items.")] = None,
@@ -62,6 +63,7 @@ def train(
         bool, _option(SCALE, "The cluster's network is private, or a mesh encrypts it.", "--trust-network")
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    columns: Annotated[str | None, _option(DATA, COLUMNS)] = None,
 ) -> None:
     """Train a model on a log, and export it for predict and serve."""
     with needing("train"):
@@ -95,6 +97,7 @@ def train(
             threads=threads,
             address=address,
             trust_network=trust_network,
+            columns=columns,
         )
         tell_of_unread(data, validation)
         launcher = Group()
@@ -124,6 +127,8 @@ def conclude(outcome: "Outcome", out: Path, as_json: bool) -> None:
     report = write_report(out, lambda draft: write_training_report(draft, outcome))
     if text := meaning(outcome.bundle):
         notes.print(printable(text))
+    for finding in outcome.checkpoint.findings:
+        notes.print(printable(finding))
     if as_json:
         print(json.dumps(figures(outcome)))
         return

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tidewise.cli.terminal import needing, notes, printable, say
-from tidewise.cli.train import setting, stopped_by_signals, write_report
+from tidewise.cli.train import COLUMNS, setting, stopped_by_signals, write_report
 
 IN_A_JOB = "_TIDEWISE_TUNING"
 
@@ -34,6 +34,7 @@ def tune(
     epochs: Annotated[int | None, Option(help="At most so many passes in a trial.", min=1)] = None,
     threads: Annotated[int | None, Option(help="For each trial.", min=1, max=1024)] = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    columns: Annotated[str | None, Option(help=COLUMNS)] = None,
 ) -> None:
     """Search for a model's best settings, or for its best at each cost to serve."""
     worker = IN_A_JOB in os.environ
@@ -48,12 +49,13 @@ def tune(
         from tidewise.train.tuning.tiers import publish
 
         os.environ.pop(FOLDER_VARIABLE, None)  # to a fleet this is one plain job, and no trial speaks for it
-        columns: dict[str, Any] = {"label": label, "positive": positive, "user": user, "item": item, "nodes": nodes}
+        named: dict[str, Any] = {"label": label, "positive": positive, "user": user, "item": item, "nodes": nodes}
         job = Job(
             model,
             data,
             out,
-            **columns,
+            **named,
+            columns=columns,
             spec=spec,
             validation=validation,
             holdout=holdout,

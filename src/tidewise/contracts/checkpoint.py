@@ -40,6 +40,8 @@ class Checkpoint(BaseModel, frozen=True):
     model: str
     settings: dict[str, Any]
     spec: Spec
+    findings: tuple[str, ...] = ()
+    """What inferring the spec showed of the log, for the report."""
     holdout: float = 0.0
     position: Position = Position()
     course: Course = Course()

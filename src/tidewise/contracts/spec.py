@@ -11,6 +11,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
+from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.stored import read_json
 
@@ -104,6 +105,18 @@ class Header(BaseModel, frozen=True, extra="forbid"):
     optional: tuple[str, ...] = ()
     """Those that a file to be scored may lack, as it may the label."""
 
+    @classmethod
+    def of(cls, text: str) -> Self:
+        """From `--columns`."""
+        names = tuple(name.strip() for name in text.split(","))
+        if not all(names) or len(set(map(str.casefold, names))) < len(names):
+            raise InputError(f"--columns is {text[:200]!r}; expected a different name for each column, such as a,b,c")
+        return cls(names=names)
+
+    def without(self, labels: Iterable[str]) -> Self:
+        """One that also fits a file which lacks those columns."""
+        return self.model_copy(update={"optional": tuple(labels)})
+
     def names_for(self, width: int) -> tuple[str, ...] | None:
         """None if they do not fit so many columns."""
         if not self.names:
@@ -154,7 +167,7 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
         return head[:-1] + ',\n "features": [\n  ' + ",\n  ".join(lines) + "\n ]}\n"
 
     def with_features(self, features: Iterable[Feature]) -> Self:
-        return type(self)(**{**dict(self), "features": tuple(features)})
+        return self.model_validate({**self.model_dump(exclude={"features"}), "features": tuple(features)})
 
     def sources(self, *kinds: Kind) -> list[str]:
         return list(dict.fromkeys(feature.source for feature in self.features if feature.kind in kinds))

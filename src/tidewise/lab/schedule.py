@@ -46,7 +46,9 @@ def from_trace(
     return with_rows(trace, speed, scale, start_s, length_s, seed)[0]
 
 
-def with_rows(trace: Trace, speed: float, scale: float, start_s: float, length_s: float, seed: int) -> tuple[Floats, Ints]:
+def with_rows(
+    trace: Trace, speed: float, scale: float, start_s: float, length_s: float, seed: int
+) -> tuple[Floats, Ints]:
     """The same times and, of a trace of arrivals, the row that each stands for."""
     if not (0 < speed < math.inf and 0 < scale < math.inf):
         raise InputError(f"--speed is {speed:g} and --scale is {scale:g}; expected numbers above zero")

@@ -78,6 +78,8 @@ def write_training_report(path: Path, outcome: Outcome) -> None:
     if len(course.validation_loss) > MOST_DOTS:
         losses, dots = losses | {"Validation": course.validation_loss}, None
     sections = [Section("Result", meaning(bundle), grid=figure_grid(figures(outcome)))]
+    if findings := outcome.checkpoint.findings:
+        sections.insert(0, Section("Check the data", grid=Grid(("Finding",), [(each,) for each in findings])))
     if losses or dots:
         text = f"The exported model is the one after {bundle.rows_learned:,} rows."
         sections.append(Section("Loss", text, chart(losses, "Rows learned", "Loss", dots, include_x_axis=False)))

@@ -43,6 +43,11 @@ class FieldCounts:
         self._columns = list(needed)
         self._needed = dict.fromkeys(column for column in self._columns if column not in everywhere)
         self._harmless, self._rows, self._has_fields = {*harmless, *self._columns}, 0, bool(everywhere)
+        self._inside: dict[str, list[str]] = {}  # an object that is null stands for all of its columns
+        for column in self._columns:
+            for parent in (column[:at] for at, sign in enumerate(column) if sign == "."):
+                self._inside.setdefault(parent, []).append(column)
+        self._harmless.update(self._inside)
         self._known, self._unknown = Counter[str](), Counter[str]()
         self._beside: dict[str, set[str]] = {}  # the columns that share a row with each unknown field
         self._shared_unknown = list(islice(filter(self._is_unknown, everywhere), MAX_UNKNOWN))
@@ -50,7 +55,7 @@ class FieldCounts:
     def add(self, keys: Iterable[str], rows: int = 1) -> None:
         """Count so many rows with these keys."""
         names = dict.fromkeys(map(folded, keys))
-        known = {name for name in names if name in self._needed}
+        known = {name for key in names for name in (key, *self._inside.get(key, ())) if name in self._needed}
         self._rows, self._has_fields = self._rows + rows, self._has_fields or bool(names)
         self._known.update(dict.fromkeys(known, rows))
         for name in names:

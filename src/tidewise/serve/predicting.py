@@ -12,7 +12,7 @@ from pyarrow import csv
 from tidewise._errors import InputError
 from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, RESULTS, SCORE
-from tidewise.contracts.spec import Rows, Spec
+from tidewise.contracts.spec import Header, Rows, Spec
 from tidewise.data.inputs.edges import NODES
 from tidewise.data.stream.blocks import Source, TextBlock
 from tidewise.data.stream.log import Log
@@ -32,6 +32,7 @@ def predict_log(
     tower: str | None,
     on_block: Callable[[float], None],
     partner: Partner | None = None,
+    names: str | None = None,
 ) -> int:
     """A column `score`, or a tower's vectors, with a row for each of the log's. Returns their number."""
     bundle, count = scorer.bundle, 0
@@ -40,9 +41,10 @@ def predict_log(
     of_nodes = bundle.model in GRAPH_MODELS and len(_needed(bundle.spec, tower)) == 1
     step = max(SCORED_CELLS // len(bundle.spec.columns), 1)
     joined = [bundle.joined_by.casefold()] if bundle.joined_by else []
+    header = bundle.spec.header if names is None else Header.of(names)
     counts: dict[tuple[str, ...], FieldCounts] = {}  # lists of nodes may each name their column differently
     with replacing(out) as draft, draft.open("wb") as file:
-        for block in Log(data, [*bundle.spec.columns, *NODES * of_nodes, *joined]).blocks():
+        for block in Log(data, [*bundle.spec.columns, *NODES * of_nodes, *joined], header=header).blocks():
             source = block.source
             spec = _reading_nodes(bundle.spec, tower, source) if of_nodes else bundle.spec
             parser, needed = Parser(spec, labelled=False), _needed(spec, tower)

@@ -13,15 +13,17 @@ from tidewise.contracts.bundle import MANIFEST
 from tidewise.contracts.checkpoint import FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import GRAPH_MODELS, Bundle, holds_a_model
 from tidewise.contracts.position import Position
-from tidewise.contracts.spec import Label, Spec
+from tidewise.contracts.spec import Header, Label, Spec
 from tidewise.data.stream.log import STDIN, Log
 from tidewise.data.stream.parsing import class_of
+from tidewise.data.stream.pipe import Pipe
 from tidewise.data.stream.sampling import Sample
 from tidewise.train.distributed.launching import Placement
 from tidewise.train.embedding.table import Table
 from tidewise.train.loading.resuming import position_in, refuse_other_rows, upgraded
 from tidewise.train.recipes import recipe_of, settings_for
 from tidewise.train.settings import settings_of
+from tidewise.train.specs.findings import findings
 from tidewise.train.specs.inference import ITEMS, LABELS, USERS, column_named, infer_spec
 from tidewise.train.specs.labels import infer_label, label_of
 
@@ -56,10 +58,26 @@ class Job:
     threads: int | None = None
     address: str | None = None
     trust_network: bool = False
+    columns: str | None = None
 
     @property
     def held_share(self) -> float:
         return 0.0 if self.follow or self.validation else self.holdout
+
+    @property
+    def header(self) -> Header | None:
+        """For files that have none."""
+        if self.columns is not None:
+            return Header.of(self.columns)
+        return (
+            Header() if any(name and name.strip().isdecimal() for name in (self.label, self.user, self.item)) else None
+        )
+
+    def log(self) -> Log:
+        """Before there is a spec."""
+        if self.data == STDIN:
+            return Pipe(self.hints(), self.header)
+        return Log(self.data, self.hints(), partly=True, growing=self.follow, header=self.header)
 
     def check(self) -> None:
         towers = recipe_of(self.model).towers
@@ -153,6 +171,9 @@ def newest(job: Job, say: Callable[[str], None]) -> Start | None:
         changed += ["--holdout or --validation"] * (checkpoint.holdout != job.held_share and not job.follow)
         if changed:
             raise InputError(f"{folder} was trained with another {changed[0]}; to start afresh, choose another --out")
+        if job.columns and job.model not in GRAPH_MODELS:
+            header = Header.of(job.columns).without([label.column] if (label := checkpoint.spec.label) else [])
+            checkpoint = checkpoint.model_copy(update={"spec": checkpoint.spec.model_copy(update={"header": header})})
         say(f"Going on from {folder}, after {checkpoint.course.rows:,} rows")
         return Start(
             checkpoint.model_copy(update={"settings": settings.model_dump(), "holdout": job.held_share}), folder
@@ -177,6 +198,7 @@ def afresh(job: Job, log: Log) -> Start:
         model=model_name(job.model),
         settings=settings.model_dump(),
         spec=spec,
+        findings=() if given else findings(sample, spec, [spec.label.column] if spec.label else []),
         holdout=job.held_share,
         position=Position() if job.follow else position,
     )
@@ -188,10 +210,15 @@ def model_name(model: str) -> str:
     return model.rsplit(":", 1)[-1]
 
 
+def _named_label(job: Job, label: Label) -> str:
+    """A position in a file that has names says nothing until the file is read."""
+    return label.column if not job.label or (job.label.isdecimal() and not label.column.isdecimal()) else job.label
+
+
 def _names_another(job: Job, label: Label | None) -> bool:
     if label is None:
         return False
-    column, positive = job.label or label.column, label.positive if job.positive is None else job.positive
+    column, positive = _named_label(job, label), label.positive if job.positive is None else job.positive
     return (column.strip().casefold(), class_of(positive)) != (label.column.casefold(), class_of(label.positive))
 
 
@@ -207,7 +234,9 @@ def _inferred(job: Job, sample: Sample, log: Log) -> Spec:
             label = infer_label(log.blocks(), column, job.positive)
     if towers:
         pair = column_named(source, job.user, USERS, "--user"), column_named(source, job.item, ITEMS, "--item")
-    return infer_spec(sample, label, pair)
+    spec = infer_spec(sample, label, pair)
+    numbered = job.header and (names := Header().names_for(len(source.layout.names))) == tuple(source.layout.names)
+    return spec.model_copy(update={"header": Header(names=names)}) if numbered and names else spec
 
 
 def _completed(spec: Spec, job: Job) -> Spec:
@@ -216,6 +245,8 @@ def _completed(spec: Spec, job: Job) -> Spec:
             raise InputError(f"{job.model} needs every feature to have a tower, and both a user and an item tower")
     elif spec.label is None:
         raise InputError(f"{job.spec} has no label, and {job.model} needs one")
-    if job.spec and spec.label and (job.positive or (job.label or spec.label.column) != spec.label.column):
+    if job.spec and spec.label and (job.positive or _named_label(job, spec.label) != spec.label.column):
         raise InputError(f"{job.spec} sets the label; edit it there, and leave out --label and --positive")
+    if header := (job.header if job.columns else spec.header or (job.header if job.spec else None)):
+        spec = spec.model_copy(update={"header": header.without([spec.label.column] if spec.label else [])})
     return recipe_of(job.model).adapted(spec, not job.spec)

@@ -119,7 +119,7 @@ def test_libsvm_with_qid_comments_and_an_unseen_index(tidewise, tmp_path, base):
         (b"2,s1,1,a,,1.5,", "line 302: click is '2'; expected one of two labels"),
         (b",s1,1,a,,1.5,", "line 302: click is empty"),
         (b"1,s1,1,a,,cheap,", "line 302: price is 'cheap'; expected a number"),
-        (b"1,s1,1,a,,inf,", "line 302: price is 'inf'"),
+        (b"1,s1,1,a,,1e39,", "line 302: price is '1e39'"),
         (b"1,s1,1,a,,1.5,soon", "line 302: when is 'soon'; expected a time"),
         (b"1,s1,1,a,,1.5,46023", "line 302: when is '46023'; expected a time"),
         (b"1,s1", "line 302 has 2 cell(s) and the header has 7"),

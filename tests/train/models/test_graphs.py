@@ -58,6 +58,13 @@ def test_pagerank_is_networkxs_with_loops_repeats_dead_ends_and_weights(edges, w
         "% comment\nsource target\n1 2\n2 3\n1 3\n",
         "\ufeffLinks;\n\nTo;FROM\n2;1\n3.0;2\n3;1\n",
         "citing,cited\n1,2\n2,3\n1,3\n1,3\n",
+        "to_id,from_id\n2,1\n3,2\n3,1\n",
+        "Unnamed: 0,ToNodeId,FromNodeId\n0,2,1\n1,3,2\n2,3,1\n",
+        "cited_paper,citing_paper,year\n2,1,1999\n3,2,2001\n3,1,2001\n",
+        "%%MatrixMarket matrix coordinate pattern general\n% by a test\n3 3 3\n1 2\n2 3\n1 3\n",
+        "1 2 {}\n2 3 {'colour': 'red'}\n1 3 {}\n",
+        "1 2 {'weight': 2.5}\n2 3 {}\n1 3 {'a': 1, 'weight': np.float64(2.5)}\n",
+        "1::2\n2::3\n1::3\n",
         "1,2,0.5\n2,3,7\n1,3,0.5\n",
         '{"src": 1, "dst": 2}\n{"src": 2, "dst": 3}\n{"src": "1", "dst": 3}\n',
     ],
@@ -74,6 +81,10 @@ def test_an_edge_list_in_any_spelling_gives_the_same_ranks(tidewise, tmp_path, t
     ("edges", "nodes", "why"),
     [
         ("a,b\nb,c\n", "", "seems to begin with an edge"),
+        ("ann,bob\ncy,dee\n", "", "pass --columns src,dst"),
+        ("%%MatrixMarket matrix coordinate real general\n3 3 2\n1 2 1\n", "", "was it cut short?"),
+        ("src,dst\n1,2\n10,11\n", "node,label\n01,a\n02,b\n10,a\n11,b\n", "'01' where they have '1'"),
+        ("src,dst\n1,2\n", "node,label\nx,a\ny,b\n", "do not match the edges'"),
         ("src,dst\na,b\nc,\n", "", "line 3: dst is empty"),
         ("src,dst,weight\na,b,1\nb,c,-1\n", "", "line 3: expected a weight"),
         ("x,y,z\na,b,c\n", "", "name an edge's two ends"),
@@ -88,6 +99,29 @@ def test_a_bad_graph_is_refused_before_any_work(tidewise, tmp_path, edges, nodes
         (folder / name).write_text(text)
     status, _, error = tidewise("train", "graphsage", folder, "--out", tmp_path / "m", "--holdout", 0)
     assert status == 2 and why in error and not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("ann,bob\nbob,ann\nbob,cy\ncy,bob\n", ["--columns", "src,dst"]),
+        ("one,other\nann,bob\nbob,ann\nbob,cy\ncy,bob\n", ["--columns", "one,other"]),
+        ("1 2 9 1999\n2 1 9 1999\n2 3 9 2001\n3 2 9 2001\n", ["--columns", "src,dst,weight,year"]),
+        ("%%MatrixMarket matrix coordinate real symmetric\n3 3 2\n2 1 4\n3 2 4\n", []),
+    ],
+)
+def test_no_edge_is_lost_or_made_up(tidewise, tmp_path, text, flags):
+    (edges := tmp_path / "edges").write_text(text)
+    status, out, _ = tidewise("train", "pagerank", edges, "--out", tmp_path / "m", "--json", *flags)
+    assert status == 0 and json.loads(out).items() >= {"nodes": 3, "edges": 4}.items()
+    assert [float(row["score"]) for row in results(tmp_path / "m")] == pytest.approx([0.4865, 0.2568, 0.2568], abs=1e-4)
+
+
+def test_nodes_are_named_by_the_column_that_the_edges_use(tidewise, tmp_path):
+    nodes = [{"name": f"Paper {node}", "year": node % 7, "paper": f"n{node}"} for node in range(150)]
+    files = communities(tmp_path / "edges.csv"), "--nodes", write(tmp_path / "nodes.csv", nodes)
+    assert json.loads(tidewise("train", "pagerank", *files, "--out", tmp_path / "m", "--json")[1])["nodes"] == 150
+    assert predicted(tidewise, tmp_path / "m", tmp_path / "nodes.csv").sum() == pytest.approx(1)
 
 
 def test_a_nodes_name_stays_text_in_a_spreadsheet(tidewise, tmp_path):

@@ -37,8 +37,9 @@ def layout_of(path: Path, columns: Sequence[str], lines: Sequence[str], header: 
         return layout
     layout = _widest_above(layout, lines)
     rows = [cells_of(line, layout.separator) for line in lines[layout.header_line :] if line.strip()]
-    named = [places[0] for places in locate(layout.names, wanted).values()]
-    if any(not _recurs(layout.names[place], place, rows) for place in named) and not _is_a_row(layout.names, rows, 2):
+    names, named = layout.names, [places[0] for places in locate(layout.names, wanted).values()]
+    rows = [row for row in rows if row != names]  # files that were joined repeat their header
+    if len(named) > 1 or (named and not _recurs(names[named[0]], named[0], rows) and not _is_a_row(names, rows)):
         return layout
     return _bare(path, lines, header) or layout
 
@@ -51,10 +52,10 @@ def is_header(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool | Non
     return sum(votes) >= 0 if any(votes) else None
 
 
-def _is_a_row(first: Sequence[str], rows: Sequence[Sequence[str]], least: int) -> bool:
+def _is_a_row(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     """Beyond doubt, though it has a column's name among its cells."""
     votes = _votes(first, rows)
-    return max(votes, default=0) < 1 and votes.count(-1) >= max(least, len(votes) - 1)
+    return max(votes, default=0) < 1 and votes.count(-1) >= max(2, len(votes) - 1)
 
 
 def _votes(first: Sequence[str], rows: Sequence[Sequence[str]]) -> list[int]:
@@ -83,8 +84,8 @@ def _bare(path: Path, lines: Sequence[str], header: Header | None) -> Layout | N
         return None
     widths = {separator: usual_width(texts, separator) for separator in BARE_SEPARATORS}
     even = [each for each, (width, share) in widths.items() if width > 1 and share > 0.5]
-    fitting = [each for each in even if header and header.names_for(widths[each][0])]
-    separator = max(fitting or even or [","], key=lambda each: round(widths[each][1], 1))
+    fits = {each: bool(header and header.names_for(width)) for each, (width, _) in widths.items()}
+    separator = max(even or [","], key=lambda each: (round(widths[each][1], 1), fits[each]))
     width = widths[separator][0]
     # A title or a comment may stand on top. A row of another width is a fault, to be named with its line.
     tops = (at for at, text in enumerate(texts) if _is_in_table(cells_of(text, separator), width))

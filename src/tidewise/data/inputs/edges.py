@@ -100,7 +100,9 @@ def _matrix(file: Path, banner: list[str]) -> Iterator[Block]:
             cells = block.cells(np.arange(len(block)), ends)
             apart = pc.not_equal(column_text(cells, 0), column_text(cells, 1)).to_numpy(zero_copy_only=False)
             if apart.any():
-                yield replace(block, source=mirror, records=block.records[apart], start=Mark(), end=Mark(rows=int(apart.sum())))
+                yield replace(
+                    block, source=mirror, records=block.records[apart], start=Mark(), end=Mark(rows=int(apart.sum()))
+                )
     if found != expected:
         raise InputError(f"{file} has {found:,} entries, and its line {above} says {expected:,}; was it cut short?")
 

@@ -42,7 +42,9 @@ def read_trace(path: Path, rate: str | None = None, count: str | None = None, pa
             count = table.name_of("count") if "count" in table else None
             rate = table.name_of("rate") if "rate" in table and not count else None
         if paths and (rate or count or "path" not in table):
-            raise InputError(f"--paths needs an access log, or a row for each request with a column 'path', and {path} is neither")
+            raise InputError(
+                f"--paths needs an access log, or a row for each request with a column 'path', and {path} is neither"
+            )
         arrivals = _arrivals(times_s, table.texts("path").tolist() if paths else None)
         others = [name for name in names if name != table.name_of("time")][:MAX_SERIES_COLUMNS]
         if not (rate or count) and (paths or not others or table.layout.kind == "access"):
@@ -86,7 +88,9 @@ def _periods(table: Table, times_s: Floats, named: str, rates: bool) -> Trace:
     columns = [name.strip().casefold() for name in ([named] if named.strip().casefold() in table else named.split(","))]
     for column in (column for column in columns if column not in table):
         found = ", ".join(repr(name[:40]) for name in table.layout.names[:20])
-        raise InputError(f"{table.path} has no column {column!r}, which --{'rate' if rates else 'count'} names; it has {found}")
+        raise InputError(
+            f"{table.path} has no column {column!r}, which --{'rate' if rates else 'count'} names; it has {found}"
+        )
     amounts = sum(_amounts(table, column, rates) for column in columns)
     assert isinstance(amounts, np.ndarray)
     times_s = times_s - times_s.min()

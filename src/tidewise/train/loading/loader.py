@@ -60,7 +60,7 @@ class BatchLoader:
         teacher: Path | None = None,
         scratch: Path | None = None,
     ) -> None:
-        self._scratch = scratch
+        self._scratch, self._header = scratch, spec.header
         self._whole: tuple[Log, Position] | None = None
         self._shuffled: tuple[Log, ShuffledLog] | None = None
         self._parser, self._transform = Parser(spec), Transform(spec)
@@ -72,6 +72,9 @@ class BatchLoader:
             bundle = Bundle.load(teacher)
             self._teacher = Parser(bundle.spec, labelled=False), Scorer(teacher, bundle, float32=True)
             self.columns = list(dict.fromkeys(self.columns + bundle.spec.columns))
+
+    def log(self, path: Path) -> Log:
+        return Log(path, self.columns, header=self._header)
 
     def shuffle(self, log: Log, position: Position) -> list[int]:
         """Make the shuffled copy now, if the log needs one. Returns the rows of each bucket."""

@@ -22,7 +22,7 @@ AFRESH = "to start afresh, leave out --resume"
 def position_in(data: Path, checkpoint: Checkpoint, say: Callable[[str], None]) -> Position:
     """The checkpoint's own if the log is unchanged, and otherwise one that covers the rows that it has not learned."""
     position, epochs, spec = checkpoint.position, checkpoint.course.epochs, checkpoint.spec
-    log = Log(data, Parser(spec).columns)
+    log = Log(data, Parser(spec).columns, header=spec.header)
     marks, blocks = log.unread(position.ends)
     classes = set[float]()
     new = log.parts(_noting_classes(blocks, spec, classes))
@@ -46,7 +46,7 @@ def position_in(data: Path, checkpoint: Checkpoint, say: Callable[[str], None]) 
 
 def refuse_other_rows(data: Path, checkpoint: Checkpoint) -> None:
     """For trees, whose columns are worked out from all the rows, and would mean something else with others."""
-    log = Log(data, Parser(checkpoint.spec).columns)
+    log = Log(data, Parser(checkpoint.spec).columns, header=checkpoint.spec.header)
     marks, blocks = log.unread(checkpoint.position.ends)
     if checkpoint.position.parts and (_gone(checkpoint.position, marks) or any(map(len, blocks))):
         raise InputError(f"{data} has changed, and {checkpoint.model} goes on only with the same rows; {AFRESH}")

@@ -15,7 +15,6 @@ from tidewise.contracts import checkpoint as stored
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.checkpoint import Checkpoint, Course
 from tidewise.contracts.position import Position
-from tidewise.data.stream.log import Log
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.store import EmbeddingStore
 from tidewise.train.job import Job, Start
@@ -105,7 +104,7 @@ class Trainer:
 
     def run(self) -> Path | None:
         """Passes until the validation loss stops falling. Returns the last checkpoint, or None if asked to stop."""
-        job, log = self._job, Log(self._job.data, self.loader.columns)
+        job, log = self._job, self.loader.log(self._job.data)
         if not self.course.steps:
             self.loader.shuffle(log, self.position)
             self._validation()  # a bad row among them fails now, and not after a pass
@@ -215,7 +214,7 @@ class Trainer:
         if self._held is None:
             job = self._job
             self._held = self.loader.validation(
-                Log(job.validation or job.data, self.loader.columns), bool(job.validation), self.position
+                self.loader.log(job.validation or job.data), bool(job.validation), self.position
             )
         return self._held
 

@@ -12,8 +12,7 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints
-from tidewise.data.stream.log import STDIN, Log
-from tidewise.data.stream.pipe import Pipe
+from tidewise.data.stream.log import Log
 from tidewise.scoring.scorer import Scorer
 from tidewise.train.distributed.group import Group, launched, master_address, own_address
 from tidewise.train.distributed.launching import run_workers
@@ -54,7 +53,7 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
     job.check()
     staleness_of(job.mode, job.staleness)
     first = not (launched() or [0])[0]
-    log = Pipe(job.hints()) if job.data == STDIN else Log(job.data, job.hints(), partly=True, growing=job.follow)
+    log = job.log()
     start = resumed(job, launcher.note) or (
         _once_there_are_rows(job, log, launcher) if job.follow else afresh(job, log)
     )
@@ -68,6 +67,8 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
             stack.enter_context(_dropping_the_copy(job.out))
             if (label := start.checkpoint.spec.label) and (job.follow or job.epochs == 0):  # these print no figures
                 launcher.note(label.meaning(recipe_of(job.model).towers))
+            for finding in start.checkpoint.findings if job.follow or job.epochs == 0 else ():
+                launcher.note(finding)
         if job.epochs == 0:
             return None
         say = launcher.note if first else lambda _: None
@@ -88,7 +89,7 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
             trainer = Trainer(job, start, launcher, store)
             scheduler.tell(state="training")
             if job.follow:
-                log.columns, log.partly = trainer.loader.columns, False
+                log.columns, log.partly, log.header = trainer.loader.columns, False, trainer.spec.header
                 return follow(job, trainer, log, store, launcher)  # type: ignore[func-returns-value]
             last = None
             with suppress(InterruptedError):  # while shuffling
@@ -105,7 +106,7 @@ def _shuffled(job: Job, start: Start, launcher: Group) -> bool:
     checkpoint, seed = start.checkpoint, settings_of(start.checkpoint.settings).seed
     loader = BatchLoader(checkpoint.spec, 1, seed, job.held_share, launcher, job.teacher, job.out / SHUFFLED)
     with suppress(InterruptedError):
-        loader.shuffle(Log(job.data, loader.columns), checkpoint.position)
+        loader.shuffle(loader.log(job.data), checkpoint.position)
         return True
     return False
 
@@ -168,7 +169,7 @@ def _conclude(job: Job, last: Path, say: Callable[[str], None]) -> Outcome:
     bundle = bundle_of(job.out, best, learner.graph(), folder)
     scorer, quality = Scorer(job.out, bundle), Quality()
     loader = BatchLoader(best.spec, 2048, settings.seed, job.held_share, Group(), scratch=job.out / SHUFFLED)
-    held = loader.validation(Log(job.validation or job.data, loader.columns), bool(job.validation), final.position)
+    held = loader.validation(loader.log(job.validation or job.data), bool(job.validation), final.position)
     if held and recipe_of(job.model).towers:
         quality = retrieval_quality(scorer, held)
     elif held:

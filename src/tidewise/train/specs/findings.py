@@ -50,7 +50,7 @@ def _leaks(sample: Sample, spec: Spec, label: str) -> Iterator[str]:
         if len(targets) - np.unique(targets, return_counts=True)[1].max(initial=0) < LEAST_ROWS:
             continue
         numeric = column in spec.sources("number", "buckets")
-        guesses = _others_mean(_groups(cells, numeric, sample.decimal_mark), targets)
+        guesses = _others_mean(_rare_as_one(_groups(cells, numeric, sample.decimal_mark)), targets)
         if len(classes) == 2:
             leaking, figure = (area := _auc(targets, guesses)) >= LEAKING_AUC, f"has an AUC of {area:.3f}"
         else:
@@ -74,6 +74,11 @@ def _groups(cells: pa.Array, numeric: bool, mark: str | None) -> Array:
     known, bins = ~np.isnan(values), min(BINS, max(len(values) // 20, 2))
     bounds = np.unique(np.quantile(values[known], np.arange(1, bins) / bins, method="lower"))
     return np.where(known, bounds.searchsorted(values), BINS + codes)
+
+
+def _rare_as_one(groups: Array) -> Array:
+    """So that a column such as an order's ID, which only positive rows have, shows."""
+    return np.where(np.bincount(groups)[groups] < FOLDS, 0, groups + 1)
 
 
 def _others_mean(groups: Array, targets: Array) -> Array:

@@ -207,6 +207,7 @@ class Search:
             "data": [file.stat().st_size for file in inputs],
             "--spec": job.spec and Spec.load(job.spec).text(),
             "--label, --positive, --user or --item": [job.label, job.positive, job.user, job.item],
+            "--columns": job.columns,
             "--holdout": job.held_share,
             "--epochs": job.epochs,
             "--set": settings_of(job.settings).model_dump(mode="json", exclude_unset=True),
@@ -266,14 +267,14 @@ def _starting_point(job: Job) -> tuple[Spec | None, Settings]:
     """The spec, inferred once for all trials, and the settings that `train` would use."""
     if job.model in GRAPH_MODELS:
         return None, settings_of({**recipe_of(job.model).defaults, **job.settings})
-    checkpoint = afresh(job, Log(job.data, job.hints(), partly=True)).checkpoint
+    checkpoint = afresh(job, job.log()).checkpoint
     return checkpoint.spec, settings_of(checkpoint.settings)
 
 
 def _serving_ms(job: Job, bundle: Bundle) -> float:
     """CPU-milliseconds to score 1,000 rows whose keys are ready: the least of several timings."""
     loader, scorer, times_s = BatchLoader(bundle.spec, TIMED_ROWS, 0, 0, Group()), Scorer(job.out, bundle), []
-    block = next(filter(None, Log(job.data, loader.columns).blocks()))
+    block = next(filter(None, loader.log(job.data).blocks()))
     tokens = next(loader.batches(block, np.arange(TIMED_ROWS) % len(block))).tokens
     for _ in range(TIMINGS):
         start_s = time.thread_time()

@@ -95,7 +95,9 @@ def _yolo(folder: Path, warn: Warn) -> list[Labelled]:
         warn(f"{len(files) - len(known):,} of {len(files):,} pictures have no label file, and count as having no text")
 
     def read(path: Path) -> Labelled:
-        return Labelled(path, open_sized(path, 32)[1], _yolo_boxes(known[path], posed) if path in known else np.zeros((0, 4)))
+        return Labelled(
+            path, open_sized(path, 32)[1], _yolo_boxes(known[path], posed) if path in known else np.zeros((0, 4))
+        )
 
     return [labelled for _, labelled in each_readable(read, files if known else (), warn)]
 

@@ -13,8 +13,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import RESULTS
 from tidewise.contracts.spec import Feature, Header, Rows, Spec
-from tidewise.data.inputs.edges import ENDS, NODES, WEIGHT, directed, edge_blocks, has_header
-from tidewise.train.models.nodes.matching import check_matching, node_column
+from tidewise.data.inputs.edges import BARE_NAMES, ENDS, NODES, WEIGHT, directed, edge_blocks, has_header
 from tidewise.data.stream import scanning
 from tidewise.data.stream.blocks import Block, RequestBlock, as_arrow
 from tidewise.data.stream.log import Log
@@ -22,6 +21,7 @@ from tidewise.data.stream.parsing import NO_SPARSE, Chunk, Parser
 from tidewise.features import index
 from tidewise.features.transform import Transform
 from tidewise.train.job import Job
+from tidewise.train.models.nodes.matching import check_matching, node_column
 from tidewise.train.specs.inference import ITEMS, LABELS, PANDAS_INDEX, USERS, column_named
 
 BASKETS = (*USERS, "basket", "basket_id", "order", "order_id", "session", "session_id")
@@ -97,12 +97,16 @@ def read_graph(job: Job) -> Graph:
         )
     edge_files, node_file = _files(job)
     hints = [*(name.strip().casefold() for name in (job.user, job.item) if name), *BASKETS, *ITEMS]
-    blocks: Iterator[Block] = chain.from_iterable(edge_blocks(file, hints, job.header if job.columns or job.user or job.item else None) for file in edge_files)
+    blocks: Iterator[Block] = chain.from_iterable(
+        edge_blocks(file, hints, job.header if job.columns or job.user or job.item else None) for file in edge_files
+    )
     if (first := next(blocks, None)) is None:
         raise InputError(f"{job.data} has no edges")
     source, target, bipartite = _ends(first, job)
     ends = Feature(name="source", kind="id", column=source, like=None if bipartite else "node", tower="user")
-    header = Header(names=tuple(first.source.layout.names), optional=(WEIGHT,))
+    layout = first.source.layout
+    bare = job.columns or (layout.kind == "csv" and (source, target) in (BARE_NAMES[:2], ("1", "2")))
+    header = Header(names=tuple(layout.names), optional=(WEIGHT,)) if bare else None
     pair = Spec(header=header, features=(ends, Feature(name="node", kind="id", column=target, tower="item")))
     node_hints = [*NODES, target.casefold(), (job.label or LABELS[0]).strip().casefold()]
     numbered = Header() if (job.label or "").isdecimal() else None

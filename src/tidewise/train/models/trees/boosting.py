@@ -8,7 +8,6 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.checkpoint import FOLDER, Position
-from tidewise.data.stream.log import Log
 from tidewise.scoring.scorer import Scorer
 from tidewise.train.distributed.cluster import node_address
 from tidewise.train.distributed.group import Group
@@ -37,7 +36,7 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
     refuse_launchers(job)
     if job.shards or job.mode != "sync":
         raise InputError("gbdt has no parameter server; leave out --shards and --mode")
-    start = resumed(job, launcher.note) or afresh(job, Log(job.data, job.hints(), partly=True))
+    start = resumed(job, launcher.note) or afresh(job, job.log())
     with writing(job.out, start.checkpoint.spec, job.spec, resuming=bool(start.folder)):
         if job.epochs == 0:
             return None
@@ -129,9 +128,9 @@ def _read(job: Job, start: Start, group: Group) -> tuple[list[Piece], list[Batch
     small = settings.batch < Settings().batch  # a small log was given a hundredth of its rows
     size = settings.batch if small else PIECE_ROWS
     loader = BatchLoader(spec, size, settings.seed, job.held_share, group, job.teacher)
-    pieces = [Piece.of(step.batch) for step in loader.steps(Log(job.data, loader.columns), Position())]
+    pieces = [Piece.of(step.batch) for step in loader.steps(loader.log(job.data), Position())]
     whole = BatchLoader(spec, PIECE_ROWS, settings.seed, job.held_share, Group())
-    return pieces, whole.validation(Log(job.validation or job.data, whole.columns), bool(job.validation))
+    return pieces, whole.validation(whole.log(job.validation or job.data), bool(job.validation))
 
 
 def _threads(job: Job, group: Group) -> int:

@@ -16,7 +16,6 @@ import numpy as np
 
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
-from tidewise.data.stream.log import Log
 from tidewise.features import index
 from tidewise.train.distributed.cluster import node_address
 from tidewise.train.distributed.group import Group
@@ -64,7 +63,7 @@ class WorkerTask:
         store = LocalStore({**settings_of(self._first.settings).table(), "max_bytes": None})
         job = replace(self._job, follow=True, threads=1)  # which writes no checkpoint
         trainer = Trainer(job, Start(self._first, None), Group(), store)
-        blocks = filter(None, Log(job.data, trainer.loader.columns).blocks())
+        blocks = filter(None, trainer.loader.log(job.data).blocks())
         trainer.learn(islice(trainer.loader.steps_in(next(blocks), trainer.position), 1))
         index.find(index.index_of(keys := np.arange(2)), index.shard_of(keys, 2))
         if trainer.learner.state():
