@@ -1,11 +1,11 @@
 """The names of libraries that are not public, and that Tidewise cannot do without."""
 
-import pytest
 import ast
 import inspect
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tidewise
 from tidewise._compiled import inlined
@@ -44,8 +44,8 @@ def library_names(file):
             imported |= {each.asname or each.name for each in node.names}
             yield from (f"{node.module}.{each.name}" for each in node.names)
     for node in nodes:
-        if isinstance(node, ast.Attribute) and ast.unparse(node).partition(".")[0] in imported:
-            yield ast.unparse(node)
+        if isinstance(node, ast.Attribute) and (root := ast.unparse(node).partition(".")[0]) in imported:
+            yield f"{root}.{node.attr}"
 
 
 def test_no_other_module_uses_one():

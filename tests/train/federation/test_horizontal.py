@@ -46,6 +46,7 @@ def test_no_key_or_cell_reaches_the_coordinator_or_a_party_that_lacks_it(federat
     for number, rows in enumerate(parts):
         for row in rows:
             row["pay"] = "" if number else "777.25"
+        rows[-1]["pay"] = rows[-1]["pay"] or "1.5"  # whichever party joins first takes it for a number
         for row in rows[:40]:
             row |= {"site": "of the first two" if number < 2 else "s0", "click": "1"}
         for row in rows[40:80]:

@@ -1,6 +1,5 @@
 """The models that hold their data in memory, on real Ray workers. `test_trees.py` runs these on loopback alone."""
 
-from tidewise.train.distributed.launching import run_workers
 import time
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 from tests.train.logs import auc_of, clicks, predicted, write
 from tests.train.models.test_graphs import communities, results, vectors
 from tidewise.train.distributed.cluster import connected
+from tidewise.train.distributed.launching import run_workers
 from tidewise.train.models.trees import boosting
 
 
@@ -42,7 +42,9 @@ def with_a_slow_second_worker(group, job, start):
 
 def test_gbdt(tidewise, tmp_path, monkeypatch):
     def run(placement, launcher, work, *arguments):
-        return run_workers(placement, launcher, with_a_slow_second_worker if placement.workers > 1 else work, *arguments)
+        return run_workers(
+            placement, launcher, with_a_slow_second_worker if placement.workers > 1 else work, *arguments
+        )
 
     monkeypatch.setattr(boosting, "run_workers", run)
     later = clicks(2000, seed=1)
