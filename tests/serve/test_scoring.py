@@ -81,7 +81,7 @@ def test_requests_are_read_as_files_are_and_bad_ones_are_explained(models):
         assert answer({"rows": []}) == []
         assert answer({"rows": [{}, {"price": "dear"}]}) == (422, "row 2: price is 'dear'; expected a number")
         assert "none of the model's columns" in answer({"rows": [{"sight": 1}]})[1]
-        assert "nested" in answer({"rows": [{"site": {"a": 1}}]})[1]
+        assert "it has 'site.a'" in answer({"rows": [{"site": {"a": 1}}]})[1]
         assert "the limit is 10,000" in answer({"rows": [{}] * 10_001})[1]
         assert {answer(body)[0] for body in ("{", "[]", '{"rows": [1]}', "[" * 10**5)} == {422}
         assert answer(" " * 2**25)[0] == 413

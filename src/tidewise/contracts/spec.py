@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
@@ -80,6 +80,15 @@ class Feature(BaseModel, frozen=True, extra="forbid"):
         if self.kind == "cross" and len(self.of) < 2:
             raise ValueError(f"{self.name!r} needs two or more features in `of`")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that a release which lacks a setting still opens every model that does without it."""
+        return {
+            name: value
+            for name, value in dump(self).items()
+            if getattr(self, name) != Feature.model_fields[name].default
+        }
 
     @property
     def source(self) -> str:
@@ -154,15 +163,17 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("only one column may be of the kind sparse")
         return self
 
+    @model_serializer(mode="wrap")
+    def _without_absent_header(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if name != "header" or value}
+
     @classmethod
     def load(cls, path: Path) -> Self:
         return read_json(cls, path, MAX_SPEC_BYTES)
 
     def text(self) -> str:
         """JSON with a line for each feature, to be edited."""
-        head = json.dumps(
-            self.model_dump(exclude={"features", *(() if self.header else ("header",))}), ensure_ascii=False
-        )
+        head = json.dumps(self.model_dump(exclude={"features"}), ensure_ascii=False)
         lines = (json.dumps(each.model_dump(exclude_defaults=True), ensure_ascii=False) for each in self.features)
         return head[:-1] + ',\n "features": [\n  ' + ",\n  ".join(lines) + "\n ]}\n"
 

@@ -23,13 +23,7 @@ def folded(key: str) -> str:
 def harmless_fields(bundle: Bundle) -> set[str]:
     """Fields that are known not to be a column under another name."""
     label = bundle.spec.label and bundle.spec.label.column
-    parents = {column[:at] for column in bundle.spec.columns for at, sign in enumerate(column) if sign == "."}
-    return {
-        *bundle.spec.columns,
-        *parents,
-        *NEVER_FEATURES,
-        *(folded(name) for name in (label, bundle.joined_by) if name),
-    }
+    return {*bundle.spec.columns, *NEVER_FEATURES, *(folded(name) for name in (label, bundle.joined_by) if name)}
 
 
 class FieldCounts:
