@@ -2,23 +2,28 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.stored import read_json
 
 MAX_FEATURES = 4096
+MAX_VECTOR = 4096
 MAX_SPEC_BYTES = 2**24
 LIST_SEPARATOR = "\x1f"
 """Readers put it between the members of a JSON or Parquet list."""
 
-Kind = Literal["id", "ids", "text", "number", "buckets", "time", "cross", "sparse", "constant", "history"]
+Kind = Literal[
+    "id", "ids", "text", "number", "buckets", "time", "cross", "sparse", "constant", "history", "weighted", "vector"
+]
 Tower = Literal["user", "item"]
 
 SETTINGS = {
@@ -26,11 +31,13 @@ SETTINGS = {
     "ids": {"separator", "like"},
     "history": {"separator", "fields", "like"},
     "text": {"ngrams"},
-    "number": {"center", "scale", "raw"},
-    "buckets": {"bounds"},
+    "number": {"center", "scale", "raw", "unit", "missing"},
+    "buckets": {"bounds", "unit", "missing"},
     "time": {"part", "format"},
     "cross": {"of"},
     "sparse": {"fields"},
+    "weighted": {"separator", "fields"},
+    "vector": {"size", "centers", "scales", "fields"},
 }
 
 
@@ -45,6 +52,13 @@ class Feature(BaseModel, frozen=True, extra="forbid"):
     scale: FiniteFloat = Field(default=1.0, gt=0)
     raw: bool = False
     """The number is the weight as it stands, which suits only trees."""
+    unit: str = ""
+    """What a number may be followed by. It and `missing` hold for every feature that reads the column."""
+    missing: tuple[str, ...] = ()
+    """Words that stand for no number."""
+    size: int = Field(default=1, ge=1, le=MAX_VECTOR)
+    centers: tuple[FiniteFloat, ...] = ()
+    scales: tuple[Annotated[FiniteFloat, Field(gt=0)], ...] = ()
     bounds: tuple[FiniteFloat, ...] = ()
     part: Literal["hour", "weekday", "day", "month"] = "hour"
     format: str | None = None
@@ -61,9 +75,20 @@ class Feature(BaseModel, frozen=True, extra="forbid"):
             raise ValueError(f"{self.name!r} is of the kind {self.kind}, which takes no {min(stray)}")
         if self.kind == "buckets" and (not self.bounds or any(low >= high for low, high in pairwise(self.bounds))):
             raise ValueError(f"{self.name!r} needs bounds that rise")
+        if {len(self.centers), len(self.scales)} - {0, self.size}:
+            raise ValueError(f"{self.name!r} needs as many centers and scales as its size, or none")
         if self.kind == "cross" and len(self.of) < 2:
             raise ValueError(f"{self.name!r} needs two or more features in `of`")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that a release which lacks a setting still opens every model that does without it."""
+        return {
+            name: value
+            for name, value in dump(self).items()
+            if getattr(self, name) != Feature.model_fields[name].default
+        }
 
     @property
     def source(self) -> str:
@@ -82,10 +107,38 @@ class Label(BaseModel, frozen=True, extra="forbid"):
         return f"Positive class: {use}, and not {self.negative!r}."
 
 
+class Header(BaseModel, frozen=True, extra="forbid"):
+    """What the columns of a file with no header are called. With no `names` they are numbered from 1."""
+
+    names: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    """Those that a file to be scored may lack, as it may the label."""
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        """From `--columns`."""
+        names = tuple(name.strip() for name in text.split(","))
+        if not all(names) or len(set(map(str.casefold, names))) < len(names):
+            raise InputError(f"--columns is {text[:200]!r}; expected a different name for each column, such as a,b,c")
+        return cls(names=names)
+
+    def without(self, labels: Iterable[str]) -> Self:
+        """One that also fits a file which lacks those columns."""
+        return self.model_copy(update={"optional": tuple(labels)})
+
+    def names_for(self, width: int) -> tuple[str, ...] | None:
+        """None if they do not fit so many columns."""
+        if not self.names:
+            return tuple(str(place + 1) for place in range(width))
+        fewer = tuple(name for name in self.names if name not in self.optional)
+        return next((names for names in (self.names, fewer) if len(names) == width), None)
+
+
 class Spec(BaseModel, frozen=True, extra="forbid"):
     format: Literal["tidewise.spec"] = "tidewise.spec"
     version: Literal[1] = 1
     label: Label | None = None
+    header: Header | None = None
     features: tuple[Feature, ...] = Field(min_length=1, max_length=MAX_FEATURES)
 
     @model_validator(mode="after")
@@ -110,6 +163,10 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("only one column may be of the kind sparse")
         return self
 
+    @model_serializer(mode="wrap")
+    def _without_absent_header(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if name != "header" or value}
+
     @classmethod
     def load(cls, path: Path) -> Self:
         return read_json(cls, path, MAX_SPEC_BYTES)
@@ -120,12 +177,15 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
         lines = (json.dumps(each.model_dump(exclude_defaults=True), ensure_ascii=False) for each in self.features)
         return head[:-1] + ',\n "features": [\n  ' + ",\n  ".join(lines) + "\n ]}\n"
 
+    def with_features(self, features: Iterable[Feature]) -> Self:
+        return self.model_validate({**self.model_dump(exclude={"features"}), "features": tuple(features)})
+
     def sources(self, *kinds: Kind) -> list[str]:
         return list(dict.fromkeys(feature.source for feature in self.features if feature.kind in kinds))
 
     @cached_property
     def columns(self) -> list[str]:
-        return self.sources("id", "ids", "history", "text", "number", "buckets", "time", "sparse")
+        return self.sources("id", "ids", "history", "text", "number", "buckets", "time", "sparse", "weighted", "vector")
 
     @cached_property
     def towers(self) -> list[Tower | None]:
@@ -154,7 +214,7 @@ class Sparse(NamedTuple):
 @dataclass(frozen=True)
 class Rows:
     cells: Cells  # the spec's columns, then the label's
-    numbers: Array  # (rows, the spec's number and bucket columns, then its time columns as Unix time); NaN if empty
+    numbers: Array  # (rows, the spec's number and bucket columns, times as Unix time, then vectors); NaN if empty
     sparse: Sparse
     labels: Array  # 0 or 1; 1 throughout if there is no label
 

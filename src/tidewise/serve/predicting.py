@@ -1,7 +1,7 @@
 """Scoring a whole log, in order, with bounded memory."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,11 @@ import pyarrow as pa
 from pyarrow import csv
 
 from tidewise._errors import InputError
-from tidewise.contracts.arrays import Array
 from tidewise.contracts.durable import replacing
 from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, RESULTS, SCORE
-from tidewise.contracts.spec import Rows, Spec
+from tidewise.contracts.spec import Header, Rows, Spec
 from tidewise.data.inputs.edges import NODES
-from tidewise.data.stream.blocks import Source, TextBlock, read_json
+from tidewise.data.stream.blocks import Source, TextBlock
 from tidewise.data.stream.log import Log
 from tidewise.data.stream.parsing import Chunk, Parser
 from tidewise.data.writing import class_columns, inert, vector_columns
@@ -33,6 +32,7 @@ def predict_log(
     tower: str | None,
     on_block: Callable[[float], None],
     partner: Partner | None = None,
+    names: str | None = None,
 ) -> int:
     """A column `score`, or a tower's vectors, with a row for each of the log's. Returns their number."""
     bundle, count = scorer.bundle, 0
@@ -41,9 +41,10 @@ def predict_log(
     of_nodes = bundle.model in GRAPH_MODELS and len(_needed(bundle.spec, tower)) == 1
     step = max(SCORED_CELLS // len(bundle.spec.columns), 1)
     joined = [bundle.joined_by.casefold()] if bundle.joined_by else []
+    header = bundle.spec.header if names is None else Header.of(names)
     counts: dict[tuple[str, ...], FieldCounts] = {}  # lists of nodes may each name their column differently
     with replacing(out) as draft, draft.open("wb") as file:
-        for block in Log(data, [*bundle.spec.columns, *NODES * of_nodes, *joined]).blocks():
+        for block in Log(data, [*bundle.spec.columns, *NODES * of_nodes, *joined], header=header).blocks():
             source = block.source
             spec = _reading_nodes(bundle.spec, tower, source) if of_nodes else bundle.spec
             parser, needed = Parser(spec, labelled=False), _needed(spec, tower)
@@ -59,7 +60,7 @@ def predict_log(
                 chosen = np.arange(first, min(first + step, len(block)))
                 rows = parser(block, chosen)
                 if isinstance(block, TextBlock) and source.layout.kind == "json":
-                    for keys, alike in Counter(_keys(block, chosen)).items():
+                    for keys, alike in Counter(map(tuple, block.objects(chosen))).items():
                         fields.add(keys, alike)
                 if partner:
                     partner.fill(block, chosen, rows)
@@ -90,13 +91,6 @@ def check_output(out: Path, model: Path, *inputs: Path | None) -> None:
                 f"--out is {out}, a name that the model's own files may have; in {model}, name a .csv file other"
                 f" than {RESULTS}"
             )
-
-
-def _keys(block: TextBlock, chosen: Array) -> Iterator[tuple[str, ...]]:
-    """Of JSON lines that the parser has accepted."""
-    return (
-        tuple(read_json(block.data[start:end].tobytes().decode())) for start, end, _ in block.records[chosen].tolist()
-    )
 
 
 def _results(scorer: Scorer, rows: Rows, tower: str | None) -> dict[str, Any]:

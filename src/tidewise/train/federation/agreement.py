@@ -41,6 +41,7 @@ def with_common_scales(spec: Spec, log: Log, contributor: Contributor) -> Spec:
     counts, sums = np.zeros(len(columns)), np.zeros((2, len(columns)))
     for block in filter(None, log.blocks()):
         values = np.arcsinh(parser(block, np.arange(len(block))).numbers[:, : len(columns)])
+        values[np.isinf(values)] = np.nan
         counts += (~np.isnan(values)).sum(0)
         sums += np.nansum(values, 0), np.nansum(values**2, 0)
     holders = contributor.sum(counts >= LEAST_ROWS)
@@ -64,7 +65,7 @@ def _with_moments(spec: Spec, moments: dict[str, tuple[float, float]]) -> Spec:
             return feature.model_copy(update={"bounds": tuple(sorted(set(points)))})
         return feature.model_copy(update={"center": points[1], "scale": float(f"{(points[2] - points[0]) / 2:.4g}")})
 
-    return Spec(label=spec.label, features=tuple(map(scaled, spec.features)))
+    return spec.with_features(map(scaled, spec.features))
 
 
 def assign_places(links: Sequence[Link], dim: int) -> int:
