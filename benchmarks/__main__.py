@@ -49,7 +49,7 @@ training.recall
 training.scoring
 models.boosting {data}
 models.graphs {data}
-models.federation {data}
+models.federation {data} --seeds 2
 models.tuning {data}
 models.tuning {data} --model gbdt --seeds 0
 models.mesh

@@ -148,9 +148,7 @@ def _profile(
             console.print(notes[-1])
     best = max((each for each in measured if each.failed <= search.FAILING), key=lambda each: each.score)
     if (lead := best.score - measured[kept[-1]].score) > 1e-9:
-        notes.append(
-            f"{name_of(best.setting)} scored {lead:.2g} more than the top tier; more requests would tell if that is chance."
-        )
+        notes.append(f"{name_of(best.setting)} scored {lead:.2g} more than the top tier, which may be chance.")
     tiers = [measured[at].setting for at in kept]
     curves = _curves(tiers, Table(table.requests, gains[:, kept], table.costs_ms[:, kept]), features, notes)
     values = np.array(curves.overall.values)
