@@ -46,6 +46,15 @@ def test_a_stored_controller_opens_with_its_policies_tokens_and_history(stored):
     rig.store.engine.dispose()
 
 
+def test_a_stored_controller_of_the_second_schema_keeps_its_comments_and_its_alert(stored):
+    rig = Rig(stored("controller-2"), start_s=1_800_000_100.0)
+    headers = {"authorization": f"Bearer {TOKEN}"}
+    with TestClient(application(lambda: rig.controller), "http://testserver/api/v1/", headers=headers) as api:
+        assert "keep = 0.97  # agreed with sales" in api.get("policies/ranker").json()["toml"]
+    assert [alert.name for alert in rig.controller.alerts.firing.values()] == ["TidewiseModuleSilent"]
+    rig.store.engine.dispose()
+
+
 def test_stored_policy_and_topology_files_open():
     policies = read_policies(HERE / "stored/policy/policies.toml")
     assert [each.name for each in policies] == ["ranker", "feed", "old-machines"]
@@ -83,8 +92,11 @@ def test_a_stored_recommender_ranks_as_it_did_and_is_served_priced(name):
 
 def test_stored_curves_from_features_give_each_request_its_own():
     curves = tidewise.Curves(HERE / "stored/curves-2/curves.json")
-    values = [curves.values({"spend": 5, "plan": "paid", "prompt": f"one two {word}"}) for word in ("prove", "list")]
-    assert values == [pytest.approx([3, 10], rel=0.3), pytest.approx([10, 10], rel=0.3)]
+    values = [
+        curves.values({"spend": 5, "plan": "paid", "prompt": f"one two three four five six ten {word}"})
+        for word in ("prove", "list")
+    ]
+    assert values == [pytest.approx([2.93, 9.966], rel=1e-3), pytest.approx([9.839, 10.014], rel=1e-3)]
 
 
 def test_a_released_agents_reports_are_understood_and_answered_in_its_version(tmp_path):

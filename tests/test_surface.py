@@ -27,7 +27,7 @@ from tidewise.controller.api.app import application
 from tidewise.lab.servers import free_port, running
 
 HERE = Path(__file__).parent
-MADE_FOR_USERS = {"Call", "Knob", "Plan"}  # so their constructors are not public
+MADE_FOR_USERS = {"Call", "Knob", "Plan", "Profile"}  # so their constructors are not public
 SERVED = {  # by the bundle under stored/
     "model": ["POST /score", "GET /healthz", "GET /metrics"],
     "recommender": ["GET /rank?user=1", "GET /healthz", "GET /metrics"],

@@ -179,8 +179,10 @@ def test_each_strategy_in_a_surge(api, rig, strategy):
 
 
 def test_keep_saves_cpu_in_a_calm_and_is_no_trouble(api, rig):
-    rig.add(load=Load(rate=60))
+    rig.add(load=(load := Load(rate=30)))
+    rig.run(15)
     put(api, "policies/ranker", {"keep": 0.9})
+    load.rate = 90  # which would be blamed for the fall
     rig.run(30)
     (shown,) = api.get("modules").json()
     assert shown["value"] == pytest.approx(0.9, abs=0.03) and shown["saved"] > 0.4 and shown["floor"] > 0

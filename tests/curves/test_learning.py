@@ -56,7 +56,7 @@ def test_numbers_categories_and_text_give_each_request_its_curve(tidewise, tmp_p
     halves = [curves.values({"plan": plan}) for plan in ("free", "paid")]
     assert usual == curves.values() == pytest.approx(np.mean(halves, axis=0), rel=0.08)
     assert curves.values({"spend": math.nan, "plan": "unseen", "prompt": None, "other": 1}) == usual
-    assert curves.values({"SPEND": "3"}) == curves.values({"spend": 3}) != usual
+    assert curves.values({"SPEND": "3", "plan": "Paid "}) == curves.values({"spend": 3, "plan": "paid"}) != usual
 
     agent = Agent("router", 1e6)
     knob = agent.knob("model", ["small", "large"], curves=tmp_path / "curves.json", costs=[0, 1])

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from typing import Any
 
@@ -60,6 +61,8 @@ def main() -> None:
     # Collecting garbage while large libraries load, and once more at the end, is a quarter of a short command's time.
     gc.set_threshold(LOADING_THRESHOLD)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a user's letters must not end the command
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with unwinding_on_sigterm():
             app(prog_name="tidewise")

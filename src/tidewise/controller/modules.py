@@ -17,6 +17,7 @@ from tidewise.controller.storage import schema
 from tidewise.controller.storage.store import StorageError, Store
 
 MAX_MODULES, MAX_REPLICAS = 1000, 20_000
+REDUCED = 0.97  # of the value that the best tiers earn, or that `keep` asks for
 MISSED_REPORTS, GRACE_S = 2, 2.0  # a replica that is silent for longer is gone
 RECENT_TICKS = 4  # the panel's figures cover this many, so that they can be read
 SHIFT, SHIFT_DEVIATIONS = 0.25, 3.0
@@ -79,6 +80,14 @@ class Module:
     steered: deque[Tally] = field(default_factory=lambda: deque(maxlen=RECENT_TICKS))
     """The same readings with their scenarios, but without canaries and the holdout."""
     suggestions: dict[Arm, Suggestion] = field(default_factory=dict)
+
+    @property
+    def keep(self) -> float:
+        return min((each.rules.keep or each.registration.keep for each in self.replicas.values()), default=1.0)
+
+    def is_reduced(self, tally: Tally) -> bool:
+        """It gives up more value than it was asked to."""
+        return tally.earned < REDUCED * self.keep * tally.offered if tally.offered else tally.price_s > tally.floor_s
 
     @property
     def serving(self) -> list[Replica]:

@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tidewise.contracts.curves import LONGEST_TEXT, Term, label
+from tidewise.contracts.curves import LONGEST_TEXT, Term, label, tier_key
 
 WORD = re.compile(r"\w\w+")
 
@@ -21,6 +21,10 @@ def words(text: str) -> set[str]:
 
 def text_of(value: object) -> str:
     return "" if value is None or value != value else str(value)[:LONGEST_TEXT].strip()
+
+
+def category_of(value: object) -> str:
+    return tier_key(label(value))
 
 
 def number_of(value: Any) -> float:
@@ -51,7 +55,9 @@ class Encoder:
                 continue
             kind, start, knots, keys = term
             if kind == "category":
-                if value is not None and (column := (type(value) is str and keys.get(value)) or keys.get(label(value))):
+                if value is not None and (
+                    column := (type(value) is str and keys.get(value)) or keys.get(category_of(value))
+                ):
                     columns.append(column)
                     entries.append(1.0)
                 continue

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tidewise.allocate.problem import Floats, Ints
-from tidewise.contracts.curves import Term, label
-from tidewise.curves.encoding import Encoder, number_of, text_of, words
+from tidewise.contracts.curves import Term
+from tidewise.curves.encoding import Encoder, category_of, number_of, text_of, words
 
 KNOTS = np.array([0, 0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98, 0.998])  # quantiles; a heavy tail needs the last two
 NUMERIC, FEW_NUMBERS = 0.95, 64  # of its cells; with no more different ones it may be a code, and each is a knot
@@ -33,7 +33,7 @@ def term_of(name: str, cells: Sequence[Any]) -> Term | None:
         counts = _common(Counter(chain.from_iterable(map(words, texts))))
         idf = tuple(round(1 + math.log(len(texts) / count), 3) for count in counts.values())
         return Term(name=name, kind="text", knots=_knots(list(map(len, texts))), keys=tuple(counts), idf=idf)
-    keys = tuple(_common(Counter(map(label, texts))))
+    keys = tuple(_common(Counter(map(category_of, texts))))
     return Term(name=name, kind="category", keys=keys) if keys else None
 
 

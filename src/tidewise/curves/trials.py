@@ -19,6 +19,7 @@ Setting = tuple[int, ...]
 
 GIVEN_UP_AFTER = 5  # failures with no success, on requests that another setting could serve
 OUTLIER = 3.0  # a call that takes so many times what its request and its setting usually do was interrupted
+HEAVY = 0.75  # the quantile, over the settings, that says how heavy a request is
 
 
 class Trial(NamedTuple):
@@ -154,5 +155,5 @@ def _without_outliers(costs_ms: Floats) -> Floats:
     if costs_ms.shape[1] < 3:
         return costs_ms
     usual_ms = np.median(costs_ms, axis=0) + 1e-9
-    second_highest = np.sort(costs_ms / usual_ms, axis=1)[:, -2:-1]
-    return np.minimum(costs_ms, OUTLIER * np.maximum(second_highest, 1.0) * usual_ms)
+    heavy = np.quantile(costs_ms / usual_ms, HEAVY, axis=1, method="lower", keepdims=True)
+    return np.minimum(costs_ms, OUTLIER * np.maximum(heavy, 1.0) * usual_ms)

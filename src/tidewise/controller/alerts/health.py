@@ -24,6 +24,8 @@ class Health:
             self._stamps = stamps
             self.detector.expect_change()
         depths = {name: knob.depth / knob.blocks for name, knob in reading.knobs.items() if knob.blocks}
+        if reading.floor_s > reading.price_s and not module.is_reduced(reading):  # `keep` chose these tiers
+            depths = dict.fromkeys(depths, 1.0)
         if depths or reading.requests:
             depths[ADMITTED] = 1 - reading.shed / (reading.requests or 1.0)
             self.detector.step(now_s, elapsed_s, depths, _vitals(whole, module.remote))

@@ -13,7 +13,6 @@ from tidewise.controller.storage.history import figures, short
 
 STATES = ("silent", "failing", "reduced", "pinned", "shadow", "healthy", "idle")  # the most degraded first
 FAILING = 0.01  # the share of requests that may be late, shed or failed
-REDUCED = 0.97  # of the value that the best tiers earn, or that `keep` asks for
 MOST_REPLICAS = 200  # listed on a page
 
 
@@ -29,7 +28,6 @@ def summary(controller: Controller, module: Module) -> dict[str, Any]:
     tally, rollout = Tally.of(module.recent), controller.policies.running(module.name)
     strategies = Counter(_strategy(replica) for replica in module.replicas.values())
     strategy = strategies.most_common(1)[0][0] if strategies else None
-    keep = min((each.rules.keep or each.registration.keep for each in module.replicas.values()), default=1.0)
     if not module.replicas:
         state = "silent"
     elif not tally.requests and not tally.knobs:
@@ -39,13 +37,12 @@ def summary(controller: Controller, module: Module) -> dict[str, Any]:
     elif strategy in ("pinned", "shadow"):
         state = strategy
     else:
-        reduced = tally.earned < REDUCED * keep * tally.offered if tally.offered else tally.price_s
-        state = "reduced" if reduced else "healthy"
+        state = "reduced" if module.is_reduced(tally) else "healthy"
     return {
         "name": module.name,
         "state": state,
         "strategy": strategy,
-        "keep": keep,
+        "keep": module.keep,
         **figures(tally, len(module.recent)),
         **controller.levels(module),
         "replicas": len(module.replicas),

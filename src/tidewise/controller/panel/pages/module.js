@@ -27,7 +27,7 @@ export function module(element, [name], signal) {
       tiles(
         ["On time", finePercent(now.on_time), `${number(now.rate)} requests a second`],
         ["p99", ms(now.p99_ms), `target ${ms(now.target_ms)}, mean ${ms(now.mean_ms)}`],
-        ["Value kept", finePercent(now.value), now.keep < 1 ? `of the best tiers'; keep is ${finePercent(now.keep)}` : "of what the best tiers earn"],
+        ["Value kept", finePercent(now.value), now.keep < 1 ? `keep asks for ${finePercent(now.keep)}` : "of what the best tiers earn"],
         ["CPU saved", percent(now.saved), "in the knobs, against the top tiers"],
         ["Price", number(now.floor > now.price ? now.floor : now.price), `a CPU-ms${now.floor > now.price ? ", the floor" : ""}; strategy ${now.strategy ?? "unknown"}`],
         ["Cores in use", number(now.cores), `by ${plural(now.replicas, "replica")}`],
