@@ -34,6 +34,7 @@ robustness.fuzz
 robustness.soak --rate 20
 training.table
 training.table --hold 100000000
+training.reading
 training.speed lr
 training.speed deepfm
 training.speed workers
