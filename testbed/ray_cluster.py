@@ -27,7 +27,7 @@ class Nodes:
 
 
 @contextmanager
-def local_cluster():
+def local_cluster(**options):
     with private_environment():
         import ray
         from ray.cluster_utils import Cluster
@@ -36,7 +36,7 @@ def local_cluster():
         try:
             nodes = Nodes(cluster)
             nodes.add()
-            ray.init(cluster.address, logging_level="ERROR", log_to_driver=False)
+            ray.init(cluster.address, logging_level="ERROR", log_to_driver=False, **options)
             yield cluster.address, nodes
         finally:
             ray.shutdown()

@@ -30,6 +30,7 @@ from tidewise.cli import (
 )  # fmt: skip
 from tidewise.cli.options import refuse_repeats
 from tidewise.cli.terminal import unwinding_on_sigterm
+from tidewise.contracts.stores.paths import with_urls
 
 LOADING_THRESHOLD = 100_000
 PANELS: dict[str, list[Any]] = {
@@ -64,5 +65,5 @@ def main() -> None:
         with unwinding_on_sigterm():
             app(prog_name="tidewise")
     except (InputError, OSError) as error:
-        print(f"tidewise: {error}", file=sys.stderr)
+        print(f"tidewise: {with_urls(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -21,6 +21,7 @@ def predict(
 ) -> None:
     """Score every row of a log with a trained model."""
     with needing("serve"):
+        from tidewise.cli.stores import as_read, fetched, fetched_model, stored_file
         from tidewise.contracts.bundle import MANIFEST
         from tidewise.contracts.model import Bundle
         from tidewise.data.stream.log import Log
@@ -28,16 +29,19 @@ def predict(
         from tidewise.serve.partner import Partner
         from tidewise.serve.predicting import check_output, predict_log
 
-    bundle = Bundle.load(model)
-    keep_inputs(out, partner, *Log(data, ()).files(), model / MANIFEST, *(model / file.name for file in bundle.files()))
-    check_output(out, model, data, partner)
+    model, data, partner = fetched_model(model), fetched(data), fetched(partner)
+    bundle, place = Bundle.load(model), as_read(out)
+    keep_inputs(
+        place, partner, *Log(data, ()).files(), model / MANIFEST, *(model / file.name for file in bundle.files())
+    )
+    check_output(place, model, data, partner)
     joined = Partner(partner, bundle) if partner else None
-    with progress() as bar:
+    with progress() as bar, stored_file(out) as file:
         task = bar.add_task("Scoring", total=1)
         scorer = Scorer(model, bundle, float32)
         count = predict_log(
-            scorer, data, out, tower, lambda done: bar.update(task, completed=done, refresh=True), joined, columns
+            scorer, data, file, tower, lambda done: bar.update(task, completed=done, refresh=True), joined, columns
         )
     notes.print(
-        printable(f"Wrote {count:,} rows to {out}" + (f"; {joined.matched:,} are in {partner}" if joined else ""))
+        printable(f"Wrote {count:,} rows to {place}" + (f"; {joined.matched:,} are in {partner}" if joined else ""))
     )

@@ -11,8 +11,9 @@ def restore(
     name: Annotated[str | None, Argument(help="A folder in its previous/.", show_default="the last one")] = None,
 ) -> None:
     """Put back a model that a later run replaced. A service that serves the folder swaps it in."""
+    from tidewise.cli.stores import stored_model
     from tidewise.contracts import previous
 
-    with needing("serve"):
-        restored = previous.restore(folder, name)
+    with needing("serve"), stored_model(folder) as local:
+        restored = previous.restore(local, name)
     say(f"Restored {restored}. The model that it replaced is kept there too.")

@@ -36,11 +36,12 @@ def serve(
     with needing("serve"):
         import uvicorn
 
+        from tidewise.cli.stores import fetched_model, refreshed
         from tidewise.contracts.model import holds_a_model
         from tidewise.serve.access import required_token, with_token
 
         token = required_token(host, certificate, trust_network)
-        if holds_a_model(bundle):
+        if holds_a_model(bundle := fetched_model(bundle)):
             from tidewise.serve.current import Current
             from tidewise.serve.scoring import scoring_service
 
@@ -70,7 +71,8 @@ def serve(
     gc.set_threshold(GC_THRESHOLD)
     url = f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}{route}"
     notes.print(f"Serving {url}" + (", to callers with the TIDEWISE_SERVE_TOKEN" if token else ""))
-    uvicorn.Server(config).run()
+    with refreshed(bundle, deep=False):
+        uvicorn.Server(config).run()
 
 
 def _note(text: str) -> None:

@@ -15,6 +15,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from tidewise._errors import InputError
+from tidewise.contracts.stores.paths import with_urls
 
 if TYPE_CHECKING:
     from tidewise.lab.report import Grid
@@ -25,7 +26,7 @@ notes = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wr
 
 def printable(text: str) -> str:
     """Text from a user's file must not steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in with_urls(text))
 
 
 def say(text: str) -> None:

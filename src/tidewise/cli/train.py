@@ -4,7 +4,7 @@ import re
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Annotated, Any
@@ -32,7 +32,7 @@ def _option(panel: str, text: str, *names: str, **limits: Any) -> Any:
 
 def train(
     model: Annotated[str, Argument(help=f"{MODELS}, or FILE.py:CLASS for your own.")],
-    data: Annotated[Path, Argument(help="A log: a file, a folder, or - with --follow.")],
+    data: Annotated[Path, Argument(help="A file, a folder or s3://...; with --follow also - or kafka://...")],
     out: Annotated[Path, Option(help="The folder for the model, its checkpoints and its report.")],
     label: Annotated[str | None, _option(DATA, "The column to predict, by name or by position from 1.")] = None,
     positive: Annotated[str | None, _option(DATA, "The label to score, where that is not plain.")] = None,
@@ -66,7 +66,8 @@ def train(
     columns: Annotated[str | None, _option(DATA, COLUMNS)] = None,
 ) -> None:
     """Train a model on a log, and export it for predict and serve."""
-    with needing("train"):
+    with needing("train"), ExitStack() as stack:
+        from tidewise.cli import stores
         from tidewise.train import dispatch
         from tidewise.train.distributed.group import Group
         from tidewise.train.export.output import latest_spec
@@ -99,15 +100,16 @@ def train(
             trust_network=trust_network,
             columns=columns,
         )
-        tell_of_unread(data, validation)
+        job = stack.enter_context(stores.mirrored(job))
+        tell_of_unread(job.data, job.validation)
         launcher = Group()
         with progress() as bar, stopped_by_signals(launcher.stopping):
             launcher.note = Status(bar, follow)
             outcome = dispatch.train(job, launcher)
-    if epochs == 0:
-        say(f"Spec: {latest_spec(out)}")
-    if outcome:
-        conclude(outcome, out, as_json)
+        if epochs == 0:
+            say(f"Spec: {latest_spec(job.out)}")
+        if outcome:
+            conclude(outcome, job.out, as_json)
 
 
 def tell_of_unread(*logs: Path | None) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from tidewise._errors import InputError
 from tidewise.cli.terminal import needing, notes, printable, say
 from tidewise.cli.train import COLUMNS, setting, stopped_by_signals, write_report
 
@@ -39,7 +40,9 @@ def tune(
     """Search for a model's best settings, or for its best at each cost to serve."""
     worker = IN_A_JOB in os.environ
     with needing("train"):
+        from tidewise.cli.stores import with_inputs
         from tidewise.contracts.assignment import FOLDER_VARIABLE
+        from tidewise.contracts.stores.paths import is_url
         from tidewise.lab import tuning_report as report
         from tidewise.lab.studies import run_study
         from tidewise.train.distributed.group import Group
@@ -63,7 +66,9 @@ def tune(
             settings=dict(map(setting, settings or ())),
             threads=threads or (1 if parallel > 1 else None),
         )
-        search, launcher = Search(job, dict(map(named_range, vary or ())), frontier), Group()
+        if is_url(out):
+            raise InputError("a study needs a folder on a disk; train its best settings into the store afterwards")
+        search, launcher = Search(with_inputs(job), dict(map(named_range, vary or ())), frontier), Group()
         command = "env", f"{IN_A_JOB}=1", sys.executable, "-m", "tidewise", *sys.argv[1:]
         with needing("fleet" if parallel > 1 else "train"), stopped_by_signals(launcher.stopping):
             run_study(

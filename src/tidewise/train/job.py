@@ -14,6 +14,8 @@ from tidewise.contracts.checkpoint import FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import GRAPH_MODELS, Bundle, holds_a_model
 from tidewise.contracts.position import Position
 from tidewise.contracts.spec import Header, Label, Spec
+from tidewise.data.stream.broker import is_topic
+from tidewise.data.stream.kafka import Topic
 from tidewise.data.stream.log import STDIN, Log
 from tidewise.data.stream.parsing import class_of
 from tidewise.data.stream.pipe import Pipe
@@ -73,10 +75,12 @@ class Job:
             Header() if any(name and name.strip().isdecimal() for name in (self.label, self.user, self.item)) else None
         )
 
-    def log(self) -> Log:
+    def log(self, say: Callable[[str], None] = print) -> Log:
         """Before there is a spec."""
         if self.data == STDIN:
             return Pipe(self.hints(), self.header)
+        if is_topic(self.data):
+            return Topic(self.data, self.hints(), self.header, say)
         return Log(self.data, self.hints(), partly=True, growing=self.follow, header=self.header)
 
     def check(self) -> None:
@@ -84,6 +88,7 @@ class Job:
         settings_of(self.settings)
         faults = {
             "standard input can be read only once; add --follow": self.data == STDIN and not self.follow,
+            "a Kafka topic has no end; add --follow": is_topic(self.data) and not self.follow,
             "--follow has one worker; it can have any number of --shards": self.follow and self.workers > 1,
             "--follow makes one endless pass, with no --validation or --epochs": self.follow
             and (self.validation or self.epochs),

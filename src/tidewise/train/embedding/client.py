@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import table_files
+from tidewise.contracts.stores import mirror
 from tidewise.features import index
 from tidewise.train.embedding.clocks import OBSERVER
 from tidewise.train.embedding.table import as_keys, merged
@@ -121,7 +122,9 @@ class ShardClient:
         """A file for each shard, in a folder that they all can reach, and that holds no earlier save."""
         if table_files(Path(folder)):
             raise InputError(f"{folder} holds a saved table already; save to a new folder")
+        mirror.discard(Path(folder))
         self._call("save", str(Path(folder).absolute()))
+        mirror.collect(Path(folder))
 
     def load(self, folder: str | PathLike[str]) -> None:
         """What any number of shards saved."""
@@ -132,6 +135,7 @@ class ShardClient:
 
     def _save_changes(self, folder: str | PathLike[str], everything: bool = False) -> None:
         self._call("_save_changes", str(Path(folder).absolute()), everything)
+        mirror.collect(Path(folder))
 
     def _fetch(self, op: Op, ids: Array, clock: int, early: int = 0) -> Array:
         keys, places = index.distinct(ids.ravel())

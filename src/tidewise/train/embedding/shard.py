@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tidewise.contracts.arrays import Array
+from tidewise.contracts.stores import mirror
 from tidewise.train.embedding.clocks import Clocks
 from tidewise.train.embedding.store import LocalStore
 from tidewise.train.embedding.wire import Op, receive, send
@@ -93,8 +94,12 @@ class Shard:
         return send(link, Op.DONE, behind, reply)
 
     def _call(self, name: str, folder: str = "", *arguments: Any) -> int:
-        if name in ("save", "load", "_save_changes"):
+        if name == "load":
+            self._store.load(Path(folder))
+        elif name in ("save", "_save_changes"):
+            mirror.make_room(Path(folder))
             getattr(self._store, name)(Path(folder), *arguments)
+            mirror.hand_over(self._store.file_in(Path(folder)))
         return len(self._store.table)
 
     def _apply(self, keys: Array, gradients: Array) -> None:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import table_file, table_files
+from tidewise.contracts.stores import mirror
 from tidewise.train.embedding.table import Table
 
 
@@ -32,6 +33,9 @@ class LocalStore:
         self.table, self._shard, self._shards = Table(**options), shard, shards
         self.dim, self.pull, self.peek, self.push = self.table.dim, self.table.pull, self.table.peek, self.table.push
 
+    def file_in(self, folder: Path) -> Path:
+        return folder / table_file(self._shard)
+
     def prefetch(self, ids: ArrayLike) -> None:
         """There is no delay to hide."""
 
@@ -39,11 +43,12 @@ class LocalStore:
         """No push is ever under way."""
 
     def save(self, folder: Path) -> None:
-        self.table.save(folder / table_file(self._shard))
+        self.table.save(self.file_in(folder))
 
     def load(self, folder: Path) -> None:
+        mirror.pull(folder)
         for file in table_files(folder):
             self.table.load(file, self._shard, self._shards)
 
     def _save_changes(self, folder: Path, everything: bool = False) -> None:
-        self.table._save_changes(folder / table_file(self._shard), everything)
+        self.table._save_changes(self.file_in(folder), everything)

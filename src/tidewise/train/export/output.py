@@ -11,6 +11,7 @@ from tidewise.contracts.checkpoint import drop_drafts
 from tidewise.contracts.model import CURVES, GRAPH_MODELS, REPORT, RESULTS, SPEC, Bundle
 from tidewise.contracts.output import Output
 from tidewise.contracts.spec import Spec
+from tidewise.contracts.stores import mirror
 
 NEW_SPEC = "spec.new.json"
 SAME_RUN_S = 60.0  # a run writes its report and results within this of its manifest
@@ -29,6 +30,7 @@ def writing(out: Path, spec: Spec | None, given: Path | None = None, resuming: b
         before = previous.manifest_of(out)
         text = spec.text() if spec and not (given and given.resolve() == (out / SPEC).resolve()) else None
         draft = _write_spec(out, text, beside_a_model=bool(before))
+        mirror.push(out)  # what is kept reaches the store before any checkpoint is pruned there
         try:
             yield
         except BaseException:

@@ -19,6 +19,7 @@ from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.position import Position
 from tidewise.contracts.spec import Spec
+from tidewise.contracts.stores import mirror
 from tidewise.data.stream.blocks import Block
 from tidewise.data.stream.log import Log
 from tidewise.data.stream.mixing import Mixture
@@ -69,11 +70,13 @@ class BatchLoader:
         if teacher:
             from tidewise.scoring.scorer import Scorer
 
+            mirror.pull(teacher, deep=False)
             bundle = Bundle.load(teacher)
             self._teacher = Parser(bundle.spec, labelled=False), Scorer(teacher, bundle, float32=True)
             self.columns = list(dict.fromkeys(self.columns + bundle.spec.columns))
 
     def log(self, path: Path) -> Log:
+        mirror.pull(path)
         return Log(path, self.columns, header=self._header)
 
     def shuffle(self, log: Log, position: Position) -> list[int]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tidewise.contracts import checkpoint as stored
 from tidewise.contracts.checkpoint import Checkpoint
+from tidewise.contracts.stores import mirror
 from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job
 
@@ -28,11 +29,13 @@ class Checkpointer:
         group, out, course, number = self._group, self._job.out, checkpoint.course, 0
         group.barrier()
         if group.rank == 0:
+            mirror.pull(out / stored.FOLDER)  # the last one may be another machine's
             folder, draft = stored.next_folder(out), stored.new_draft(out, group.generation)
             saved = course.model_copy(update={"best": folder.name}) if best else course
             write(draft)
-            checkpoint.model_copy(update={"course": saved}).commit(draft, folder)
-            stored.prune(out, {folder.name, (self.last or folder).name, saved.best})
+            with mirror.pushing(out / stored.FOLDER):
+                checkpoint.model_copy(update={"course": saved}).commit(draft, folder)
+                stored.prune(out, {folder.name, (self.last or folder).name, saved.best})
             number = int(folder.name)
         self.last, self.saved_s = stored.numbered(out, int(group.sum(number)[0])), time.monotonic()
         course.best = self.last.name if best else course.best

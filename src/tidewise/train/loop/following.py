@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tidewise.contracts.model import Bundle
+from tidewise.contracts.stores import mirror
 from tidewise.data.stream.log import Log
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.store import EmbeddingStore
@@ -51,5 +52,6 @@ def _export(out: Path, trainer: Trainer, store: EmbeddingStore, earlier: Bundle 
         store._save_changes(Path(changes), everything=earlier is None)
         bundle = bundle_of(out, trainer.checkpoint(), trainer.learner.graph(), Path(changes), earlier)
     bundle.publish(out)
+    mirror.push(out)
     group.note(f"Exported {'an increment' if earlier else 'the whole model'} after {bundle.rows_learned:,} rows")
     return bundle

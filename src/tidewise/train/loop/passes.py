@@ -8,6 +8,7 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.checkpoint import Checkpoint
+from tidewise.contracts.stores import mirror
 from tidewise.train.distributed.group import Group, launched
 from tidewise.train.job import Job, Start
 from tidewise.train.loop.checkpointing import Checkpointer
@@ -35,6 +36,8 @@ class Passes:
         losses: list[float | None] = [loss for _, loss in self.course.validation_loss]
         self._stopping = EarlyStopping(losses or [None] * self.course.epochs, first)
         self._checkpointer = Checkpointer(job, group, start.folder)
+        if start.folder:
+            mirror.pull(start.folder)
 
     @property
     def best(self) -> int:

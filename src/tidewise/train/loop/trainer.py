@@ -15,6 +15,7 @@ from tidewise.contracts import checkpoint as stored
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.checkpoint import Checkpoint, Course
 from tidewise.contracts.position import Position
+from tidewise.contracts.stores import mirror
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.store import EmbeddingStore
 from tidewise.train.job import Job, Start
@@ -71,6 +72,7 @@ class Trainer:
         self.own_rows, self.own_s = 0, 0.0
         """What this worker has learned, and how long that took without its waits for others."""
         if start.folder:
+            mirror.pull(start.folder)
             self.learner.restore(read_arrays(start.folder / stored.DENSE))
             if group.rank == 0:
                 store.load(start.folder)

@@ -12,6 +12,7 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints
+from tidewise.contracts.stores import mirror
 from tidewise.data.stream.log import Log
 from tidewise.scoring.scorer import Scorer
 from tidewise.train.distributed.group import Group, launched, master_address, own_address
@@ -53,7 +54,7 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
     job.check()
     staleness_of(job.mode, job.staleness)
     first = not (launched() or [0])[0]
-    log = job.log()
+    log = job.log(launcher.note)
     start = resumed(job, launcher.note) or (
         _once_there_are_rows(job, log, launcher) if job.follow else afresh(job, log)
     )
@@ -95,6 +96,8 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
             with suppress(InterruptedError):  # while shuffling
                 last = trainer.run()
             del trainer, store  # the export needs the memory
+        if first:
+            mirror.pull(job.out / FOLDER)
         if last is None:
             where = f"at a checkpoint in {job.out}; go on with --resume" if checkpoints(job.out) else "before any step"
             raise StoppedError(f"stopped {where}")

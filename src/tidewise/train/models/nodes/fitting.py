@@ -11,6 +11,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint
 from tidewise.contracts.spec import Spec
+from tidewise.contracts.stores import mirror
 from tidewise.data.stream.parsing import Parser
 from tidewise.features.pooling import Tokens
 from tidewise.features.transform import Transform
@@ -82,6 +83,7 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
         final = spread(job, launcher, table, _work, job.absolute(), start, task, tokens)[0]
         if final is None:
             raise stopped(job)
+        mirror.pull(job.out / FOLDER)
         folder, store = job.out / FOLDER / str(final.course.best), LocalStore(table)
         best, model = Checkpoint.load(folder), _model(job, start, task, tokens, store, 1)
         store.load(folder)

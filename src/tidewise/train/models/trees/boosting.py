@@ -8,6 +8,7 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.checkpoint import FOLDER, Position
+from tidewise.contracts.stores import mirror
 from tidewise.scoring.scorer import Scorer
 from tidewise.train.distributed.cluster import node_address
 from tidewise.train.distributed.group import Group
@@ -43,6 +44,8 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
         outcome = run_workers(job.placement(), launcher, _work, job.absolute(), start)[0]
         if outcome is None:
             raise stopped(job)
+        for file in outcome.bundle.files():
+            mirror.pull(job.out / file.name)
         outcome.bundle.publish(job.out)
         return outcome
 
@@ -117,6 +120,8 @@ def _work(group: Group, job: Job, start: Start) -> Outcome | None:
     bundle = bundle_with(
         job.out, passes.checkpoint(), graph, columns.keys, columns.rows, rows_learned=int(rows) * passes.best
     )
+    for file in bundle.files():
+        mirror.push(job.out / file.name)
     scorer = Scorer(job.out, bundle, threads=_threads(job, group))
     quality = ranking_quality(truth, np.concatenate([scorer(batch.tokens) for batch in held])) if held else Quality()
     quality.figures["trees"] = len(trees)

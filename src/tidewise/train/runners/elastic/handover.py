@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array, read_arrays
-from tidewise.contracts.checkpoint import DENSE, Checkpoint, checkpoints
+from tidewise.contracts.checkpoint import DENSE, FOLDER, MANIFEST, Checkpoint, checkpoints
+from tidewise.contracts.stores import mirror
 from tidewise.train.job import Start
 from tidewise.train.loop.trainer import Point
 
@@ -43,6 +44,7 @@ class Saves:
         self._used = False  # the first was verified as the command started
 
     def newest(self, say: Callable[[str], None]) -> Handover:
+        mirror.pull(self._out / FOLDER)
         for folder in reversed([each for each in checkpoints(self._out) if each not in self._others]):
             try:
                 checkpoint = Checkpoint.load(folder, verify=self._used)
@@ -59,6 +61,8 @@ class Saves:
 
 def steps_in(folder: Path | None, verify: bool) -> int | None:
     """None if it is gone or damaged."""
+    if folder:
+        mirror.pull(folder if verify else folder / MANIFEST)
     try:
         return Checkpoint.load(folder, verify).course.steps if folder else 0
     except InputError:

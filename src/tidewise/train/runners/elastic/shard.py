@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tidewise.contracts.stores import mirror
 from tidewise.features import index
 from tidewise.train.distributed.cluster import node_address
 from tidewise.train.embedding.clocks import Clocks
@@ -59,9 +60,13 @@ class ShardTask(Shard):
             self._store.load(folder)
 
     def copy_out(self, file: Path, since: int) -> int:
-        return self._store.table._copy_out(file, since)
+        mirror.make_room(file.parent)
+        clock = self._store.table._copy_out(file, since)
+        mirror.hand_over(file)
+        return clock
 
     def copy_in(self, file: Path) -> None:
+        mirror.collect(file)
         self._store.table.load(file)
         file.unlink()
 
