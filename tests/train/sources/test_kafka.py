@@ -5,18 +5,25 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from testbed.learned import learned_counts
 from tests.train.logs import auc_of, clicks, predicted, until, write
+from tests.train.watched import counted_job
 from tidewise._errors import InputError
 from tidewise.contracts.checkpoint import Checkpoint, checkpoints
+from tidewise.contracts.model import Bundle
 from tidewise.contracts.position import Mark
 from tidewise.contracts.spec import Header
 from tidewise.data.stream import broker, kafka
 from tidewise.data.stream.blocks import column_text
+from tidewise.train.distributed.group import Group
+from tidewise.train.loop.progress import Progress
+from tidewise.train.runners.fitting import fit
 
 confluent_kafka = pytest.importorskip("confluent_kafka")
 
@@ -46,8 +53,8 @@ def cells(blocks):
 
 
 @contextmanager
-def following(cluster, out, *flags):
-    command = [sys.executable, "-m", "tidewise", "train", "lr", cluster.url, "--out", out, "--follow", *flags]
+def following(cluster, out, *flags, model="lr"):
+    command = [sys.executable, "-m", "tidewise", "train", model, cluster.url, "--out", out, "--follow", *flags]
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as process:
         try:
             yield process
@@ -62,25 +69,26 @@ def saved_rows(out):
         return 0
 
 
-def test_each_row_is_learned_once_across_crashes_and_stops(tidewise, cluster, tmp_path):
-    """Each row has a word of its own. With plain SGD from zero and tiny steps, its weight counts the times."""
-    rows = [{"click": at % 2, "n": f"r{at}"} for at in range(12_000)]
-    spec = {"label": {"column": "click", "negative": "0", "positive": "1"}, "features": [{"name": "n", "kind": "id"}]}
-    (tmp_path / "spec.json").write_text(json.dumps(spec))
-    settings = [each for name in ("optimizer=sgd", "lr=0.0001", "batch=2") for each in ("--set", name)]
-    out, flags = tmp_path / "m", ["--spec", tmp_path / "spec.json", *settings]
-    cluster.send(rows[:8000])
-    with following(cluster, out, *flags, "--every", 0):
-        until(lambda: saved_rows(out) == 8000)
-        cluster.send(rows[8000:9000])  # and it is killed, whether or not it has come to these
-    cluster.send(rows[9000:])
-    with following(cluster, out, *flags) as process:
-        until(lambda: saved_rows(out) == 12_000)
+def test_each_row_is_learned_once_across_a_stop_and_a_crash(cluster, tmp_path):
+    """Each row has an ID of its own, whose steps Adam counts."""
+    rows, launcher = [{"y": at % 2, "row": at} for at in range(9000)], Group()
+    job = replace(counted_job("fm", tmp_path, epochs=None, follow=True), data=Path(cluster.url))
+    cluster.send(rows[:4000])
+    launcher.note = lambda note: isinstance(note, Progress) and note.course.rows > 500 and launcher.stopping.set()
+    fit(job, launcher)
+    assert 500 < saved_rows(job.out) < 4000
+    cluster.send(rows[4000:6000])
+    with following(cluster, job.out, model="fm"):
+        until(lambda: saved_rows(job.out) >= 4000)
+        cluster.send(rows[6000:8000])
+        until(lambda: Bundle.load(job.out).rows_learned >= 6000)  # and it is killed, wherever it has come to
+    cluster.send(rows[8000:])
+    with following(cluster, job.out, model="fm") as process:
+        until(lambda: Bundle.load(job.out).rows_learned == 9000)
         process.send_signal(signal.SIGTERM)
         process.wait(60)
-    scores = predicted(tidewise, out, write(tmp_path / "all.csv", [*rows, {"click": 0, "n": "unseen"}]), "--float32")
-    steps = (scores[:-1] - scores[-1]) * np.resize([-1, 1], len(rows)) / (0.0001 / 8)
-    assert saved_rows(out) == 12_000 and steps == pytest.approx(1, abs=0.1)
+    counts = learned_counts(job.out)
+    assert saved_rows(job.out) == len(counts) == 9000 and set(counts.values()) == {1}
 
 
 def test_a_round_that_was_begun_is_found_again_by_another_process(cluster, monkeypatch):

@@ -193,4 +193,4 @@ def test_what_is_wrong_is_said_in_the_users_own_urls(tidewise, store, log):
 def test_a_cluster_needs_no_shared_disk():
     if not (shutil.which("weed") and namespace()):
         pytest.skip("needs SeaweedFS's weed on PATH, and private namespaces from unshare")
-    assert "1 passed" in isolated(sys.executable, "-m", "pytest", "--tb=short", "tests/train/sources/cluster_cases.py")
+    assert "2 passed" in isolated(sys.executable, "-m", "pytest", "--tb=short", "tests/train/sources/cluster_cases.py")
