@@ -1,4 +1,4 @@
-"""Files that the first release wrote. They must open, and mean the same, in every later one."""
+"""Files that releases wrote. They must open, and mean the same, in every later one."""
 
 import re
 import shutil
@@ -30,6 +30,15 @@ def test_a_checkpoint_exports_those_scores_and_learns_on(tidewise, tmp_path):
     assert "after 24 rows" in tidewise(*command, 1)[2]
     np.testing.assert_allclose(predicted(tidewise, tmp_path, LOG), SCORES, atol=1e-6)
     assert "Pass 2: 48 rows" in tidewise(*command, 2)[2]
+
+
+def test_a_checkpoint_of_the_second_version_does_too(tidewise, tmp_path):
+    shutil.copytree(STORED / "checkpoint-2" / "00000002", tmp_path / "checkpoints" / "00000002")
+    command = "train", "deepfm", LOG, "--out", tmp_path, "--resume", "--holdout", 0, "--epochs"
+    assert "after 48 rows" in tidewise(*command, 2)[2]
+    scores = np.loadtxt(STORED / "checkpoint-2" / "scores.csv", skiprows=1)
+    np.testing.assert_allclose(predicted(tidewise, tmp_path, LOG), scores, atol=1e-6)
+    assert "Pass 3: 72 rows" in tidewise(*command, 3)[2]
 
 
 def test_a_table_has_its_rows_and_its_optimizers_state():
