@@ -17,7 +17,7 @@ PEAKS = "2", "5", "10", "20"
 CALM_S, SURGE_S = 3, 7
 TRIES, STOLEN = 3, 0.02  # any run is repeated if a virtual machine's host took more than this share of its CPU
 TRACE_S, TRACE_PEAK = 20, 10  # the whole trace is played in this time, with its busiest second at this many calms
-KEEP, KEEP_S = 0.999, 30
+KEEPS, KEEP_S = (0.9999, 0.999, 0.99), 40
 
 
 def schedule(case, rate, trace):
@@ -67,7 +67,9 @@ def main():
         ride = partial(undisturbed, options.bundle, baskets=baskets, planned_s=planned_s)
         if case == "keep":
             best = hindsight.manifest.grid[hindsight.values[: len(planned_s)].sum(axis=0).argmax()]
-            show(ride(None, keep=KEEP), [ride(Rival(best))])
+            fixed = ride(Rival(best))
+            for keep in KEEPS:
+                show(ride(None, keep=keep), [fixed])
         else:
             show(ride(None), hindsight.ride_rivals(planned_s, ride))
 

@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 
 import numpy as np
-from tidewise.train.recommender.expected import expected_revenue
 
 from tidewise import solve
 from tidewise.contracts.bundle import Tiers
 from tidewise.demo import journey
+from tidewise.recommend.slates import slates
 from tidewise.serve.pipeline import Pipeline
 
 DEPTHS = np.array([25, 50, 100, 200, 400, 800, 1600])
@@ -18,14 +18,14 @@ COMPARED = (100, 200, 400)
 
 def measure(pipeline, households, ladder):
     """Each household's slate and its CPU time at each tier."""
-    slates, cpu_ms = [], np.empty((len(households), len(ladder)))
+    shown, cpu_ms = [], np.empty((len(households), len(ladder)))
     for row, household in enumerate(households):
-        slates.append([])
+        shown.append([])
         for column, tiers in enumerate(ladder):
             start = time.process_time()
-            slates[row].append(pipeline.rank(household, tiers))
+            shown[row].append(pipeline.rank(household, tiers))
             cpu_ms[row, column] = 1000 * (time.process_time() - start)
-    return slates, cpu_ms
+    return shown, cpu_ms
 
 
 def frontier(values, revenue, cpu_ms):
@@ -45,14 +45,12 @@ def main():
     households, rows = np.unique([basket.household for basket in baskets], return_inverse=True)
     ladder = [Tiers(int(depth), int(depth), pipeline.manifest.top.model) for depth in DEPTHS]
 
-    slates, cpu_ms = measure(pipeline, households.tolist(), ladder)
+    shown, cpu_ms = measure(pipeline, households.tolist(), ladder)
     revenue = np.array(
-        [[basket.revenue(slate) for slate in slates[row]] for basket, row in zip(baskets, rows, strict=True)]
+        [[basket.revenue(slate) for slate in shown[row]] for basket, row in zip(baskets, rows, strict=True)]
     )
     parts = pipeline.funnel, pipeline.models, pipeline.manifest
-    own = np.array([expected_revenue(*parts, pipeline.row_of(household), ladder) for household in households.tolist()])[
-        rows
-    ]
+    own = np.array([slates(*parts, pipeline.row_of(household), ladder)[1] for household in households.tolist()])[rows]
     cpu_ms = cpu_ms[rows]
 
     print(f"{len(baskets):,} baskets; every retrieved candidate is scored by the large model")

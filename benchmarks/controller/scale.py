@@ -16,11 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from tidewise.agent.reporter import JITTER
 
 from benchmarks.controller.process import controller
 from testbed.rig import TOKEN, Load, Ranker
 from testbed.trial import CORES
+from tidewise.agent.reporting.reporter import JITTER
 from tidewise.contracts.report import DIRECTIVE, REPORT, SYNC_PATH, Directive, Report, Rules
 from tidewise.controller.storage import schema
 from tidewise.controller.storage.history import KEPT_S, Span
