@@ -46,9 +46,12 @@ training.preemption --upsets 25
 training.preemption --upsets 25 --model lr --seed 1
 training.preemption --upsets 25 --model lr --seed 2
 training.accuracy {data}
+training.ratings
+training.targets {data}
 training.recall
 training.scoring
 models.boosting {data}
+models.ranking {data}
 models.graphs {data}
 models.federation {data} --seeds 2
 models.tuning {data}

@@ -125,6 +125,7 @@ def test_the_solver_and_the_table():
 def test_files_in_the_manual_are_valid():
     assert PolicyFile.model_validate(tomllib.loads(blocks("policies", "toml")[0])).modules["ranker"].target_ms == 100
     assert Spec.model_validate_json(blocks("features", "json")[0]).label.column == "click"
+    assert Spec.model_validate_json(blocks("targets", "json")[0]).score_names[-1] == "converted_given_click"
 
 
 @pytest.mark.parametrize(

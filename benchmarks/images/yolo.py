@@ -11,7 +11,7 @@ import torch
 from torch import distributed
 
 from benchmarks.images.receipts import as_labels, receipts
-from tidewise.train.loading.loader import Ahead
+from tidewise.train.loading.ahead import Ahead
 from tidewise.vision.text.canvas import batches
 from tidewise.vision.text.loss import ignored_in_blocks, ignored_in_full, yolo_loss
 from tidewise.vision.text.training import BATCH, QUEUED, Learner, anchors_of, labelled_source

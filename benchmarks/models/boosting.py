@@ -58,7 +58,7 @@ def speed(scratch, rows, trees):
     start_s = time.process_time()
     outcome = train(Job("gbdt", learned, scratch / "model", validation=held, epochs=trees, threads=1))
     ours_s, start_s = time.process_time() - start_s, time.process_time()
-    options = parameters(settings_of(outcome.checkpoint.settings), 1) | {"header": True}
+    options = parameters(settings_of(outcome.checkpoint.settings), 1) | {"objective": "binary", "header": True}
     data = lightgbm.Dataset(learned)
     peer = lightgbm.train(options, data, outcome.checkpoint.course.epochs, [data.create_valid(held)])
     peer.save_model(scratch / "peer.txt")

@@ -55,7 +55,8 @@ def cells(file):
 def log(file, label="click", features=(("id", "id"), ("tags", "ids"), ("n", "number"), ("at", "time"))):
     import numpy as np
 
-    from tidewise.contracts.spec import Feature, Label, Spec
+    from tidewise.contracts.spec import Feature, Spec
+    from tidewise.contracts.target import Label
     from tidewise.data.stream.log import Log
     from tidewise.data.stream.parsing import Parser
     from tidewise.features.transform import Transform

@@ -20,7 +20,8 @@ from benchmarks.training import logs
 from testbed.learned import learned_counts
 from testbed.ray_cluster import local_cluster
 from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Heartbeat, Seat
-from tidewise.contracts.spec import Feature, Label, Spec
+from tidewise.contracts.spec import Feature, Spec
+from tidewise.contracts.target import Label
 from tidewise.train.job import Job
 from tidewise.train.runners.fitting import fit
 

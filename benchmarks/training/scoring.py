@@ -16,7 +16,7 @@ from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
 from tidewise.scoring.scorer import Scorer
 from tidewise.train.job import Job
-from tidewise.train.models.dense import Classifier
+from tidewise.train.models.predictor import Predictor
 from tidewise.train.runners.fitting import fit
 from tidewise.train.settings import Settings
 
@@ -37,7 +37,7 @@ def rate(score, batches, size):
 def compare(folder, bundle, data):
     """PyTorch is handed row numbers. The scorer gets 64-bit keys, and looks them up itself."""
     (checkpoint,) = checkpoints(folder)
-    learner, table = Classifier("deepfm", bundle.spec, Settings(), 1), read_arrays(table_files(checkpoint)[0])
+    learner, table = Predictor("deepfm", bundle.spec, Settings(), 1), read_arrays(table_files(checkpoint)[0])
     learner.restore(read_arrays(checkpoint / DENSE))
     embedding = torch.nn.Embedding.from_pretrained(torch.tensor(np.vstack([0 * table["rows"][:1], table["rows"]])))
     network, exact, served = learner.network.eval(), Scorer(folder, bundle, float32=True), Scorer(folder, bundle)

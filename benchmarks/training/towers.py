@@ -15,6 +15,7 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 from benchmarks.training import logs
 from tidewise.contracts.checkpoint import Position
+from tidewise.contracts.target import Targets
 from tidewise.data.stream.log import Log
 from tidewise.features.pooling import Tokens
 from tidewise.train.distributed.group import Group
@@ -73,7 +74,7 @@ def in_pytorch(batches, learner, settings):
         weights = torch.from_numpy((lengths**-0.5).astype(np.float32).repeat(lengths))
         pooled = bag(torch.from_numpy(keys % BUCKETS), torch.from_numpy(lengths.cumsum() - lengths), weights)
         fields = pooled.view(4, tokens.rows, -1).transpose(0, 1) if by_field else pooled.view(tokens.rows, 4, -1)
-        learner.objective(fields, torch.ones(tokens.rows), Batch(tokens, None, None, None)).backward()
+        learner.objective(fields, Batch(tokens, None, None, Targets(np.ones(tokens.rows, np.float32)))).backward()
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()

@@ -10,7 +10,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from tests.train.logs import clicks, write
-from tidewise.contracts.spec import Feature, Label, Spec
+from tidewise.contracts.spec import Feature, Spec
+from tidewise.contracts.target import Label
 from tidewise.serve import request, scoring
 from tidewise.serve.current import Current
 from tidewise.serve.request import ScoreRequest

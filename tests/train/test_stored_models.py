@@ -18,7 +18,8 @@ def within(tmp_path, monkeypatch):
 def scores_as_stored(tidewise, *flags):
     assert tidewise("predict", "model", "data.csv", "--out", "now.csv", *flags)[0] == 0
     now, then = (list(csv.DictReader(Path(name).read_text().splitlines())) for name in ("now.csv", "scores.csv"))
-    assert [float(row.pop("score")) for row in now] == pytest.approx([float(r.pop("score")) for r in then], abs=1e-5)
+    for name in [name for name in then[0] if name.startswith("score")]:
+        assert [float(row.pop(name)) for row in now] == pytest.approx([float(row.pop(name)) for row in then], abs=1e-5)
     assert now == then
 
 
@@ -33,6 +34,11 @@ def test_a_bundle_and_a_checkpoint_give_the_stored_scores(tidewise, within, mode
     flags = "--out", "model", "--resume", "--epochs", 1, "--holdout", 0, "--threads", 1
     status, _, error = tidewise("train", model, *data.split(), *flags)
     assert status == 0 and "Going on" in error
+    scores_as_stored(tidewise)
+
+
+def test_a_model_of_several_labels_with_a_spec_of_the_second_version(tidewise, within):
+    within("spec-2")
     scores_as_stored(tidewise)
 
 

@@ -10,7 +10,8 @@ from testbed.learned import learned_counts
 from tests.train.logs import until, write
 from tidewise.contracts.assignment import FOLDER_VARIABLE, Assignment, Heartbeat
 from tidewise.contracts.checkpoint import Checkpoint, checkpoints
-from tidewise.contracts.spec import Feature, Label, Spec
+from tidewise.contracts.spec import Feature, Spec
+from tidewise.contracts.target import Label
 from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job
 from tidewise.train.outcome import StoppedError

@@ -13,12 +13,20 @@ from rich.progress import Progress
 from typer import Argument, Option
 
 from tidewise._errors import InputError
+from tidewise.cli.targets import (
+    LabelOption,
+    NegativeRateOption,
+    PositiveOption,
+    QueryOption,
+    TargetOption,
+    WeightOption,
+)
 from tidewise.cli.terminal import needing, notes, printable, progress, say, show
 
 if TYPE_CHECKING:
     from tidewise.train.outcome import Outcome
 
-MODELS = "lr, svm, fm, deepfm, dcn, dssm, transformer, gbdt, pagerank, deepwalk, graphsage"
+MODELS = "lr, svm, fm, deepfm, dcn, mmoe, esmm, dssm, transformer, gbdt, pagerank, deepwalk, graphsage"
 COLUMNS = "The columns' names, such as a,b,c, for a file with no header."
 REDRAW_S, LINE_S = 0.2, 5.0
 NAMED_FILES = 10
@@ -34,8 +42,8 @@ def train(
     model: Annotated[str, Argument(help=f"{MODELS}, or FILE.py:CLASS for your own.")],
     data: Annotated[Path, Argument(help="A file, a folder or s3://...; with --follow also - or kafka://...")],
     out: Annotated[Path, Option(help="The folder for the model, its checkpoints and its report.")],
-    label: Annotated[str | None, _option(DATA, "The column to predict, by name or by position from 1.")] = None,
-    positive: Annotated[str | None, _option(DATA, "The label to score, where that is not plain.")] = None,
+    label: LabelOption = None,
+    positive: PositiveOption = None,
     user: Annotated[str | None, _option(DATA, "dssm and graphs: the column of users, queries or baskets.")] = None,
     item: Annotated[str | None, _option(DATA, "dssm and graphs: the column of items.")] = None,
     nodes: Annotated[Path | None, _option(DATA, "Graphs: the nodes, with their features and labels.")] = None,
@@ -64,6 +72,10 @@ def train(
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
     columns: Annotated[str | None, _option(DATA, COLUMNS)] = None,
+    target: TargetOption = None,
+    weight: WeightOption = None,
+    query: QueryOption = None,
+    negative_rate: NegativeRateOption = None,
 ) -> None:
     """Train a model on a log, and export it for predict and serve."""
     with needing("train"), ExitStack() as stack:
@@ -82,6 +94,10 @@ def train(
             user=user,
             item=item,
             nodes=nodes,
+            target=target,
+            weight=weight,
+            query=query,
+            negative_rate=negative_rate,
             spec=spec,
             validation=validation,
             holdout=holdout,
@@ -124,7 +140,7 @@ def tell_of_unread(*logs: Path | None) -> None:
 def conclude(outcome: "Outcome", out: Path, as_json: bool) -> None:
     from tidewise.contracts.model import GRAPH_MODELS, RESULTS
     from tidewise.contracts.output import Output
-    from tidewise.lab.training_report import figure_grid, figures, meaning, write_training_report
+    from tidewise.lab.training_report import figure_grid, figures, label_grid, meaning, write_training_report
 
     report = write_report(out, lambda draft: write_training_report(draft, outcome))
     if text := meaning(outcome.bundle):
@@ -135,6 +151,8 @@ def conclude(outcome: "Outcome", out: Path, as_json: bool) -> None:
         print(json.dumps(figures(outcome)))
         return
     show(figure_grid(figures(outcome)))
+    if outcome.quality.by_label:
+        show(label_grid(outcome.quality))
     say(f"Report: {report}")
     if outcome.bundle.model in GRAPH_MODELS:
         say(f"Every node's result: {Output(out).place_for(RESULTS)}")

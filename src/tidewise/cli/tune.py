@@ -7,6 +7,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tidewise._errors import InputError
+from tidewise.cli.targets import (
+    LabelOption,
+    NegativeRateOption,
+    PositiveOption,
+    QueryOption,
+    TargetOption,
+    WeightOption,
+)
 from tidewise.cli.terminal import needing, notes, printable, say
 from tidewise.cli.train import COLUMNS, setting, stopped_by_signals, write_report
 
@@ -24,8 +32,8 @@ def tune(
         bool, Option("--frontier", help="Trade accuracy against serving cost, as a knob's tiers.")
     ] = False,
     parallel: Annotated[int, Option(help="Run so many trials at once, in fleet jobs.", min=1, max=256)] = 1,
-    label: Annotated[str | None, Option(help="The column to predict, unless it is label, click or y.")] = None,
-    positive: Annotated[str | None, Option(help="The label to score, where that is not plain.")] = None,
+    label: LabelOption = None,
+    positive: PositiveOption = None,
     user: Annotated[str | None, Option(help="dssm and graphs: the column of users, queries or baskets.")] = None,
     item: Annotated[str | None, Option(help="dssm and graphs: the column of items.")] = None,
     nodes: Annotated[Path | None, Option(help="Graphs: the nodes, with their features and labels.")] = None,
@@ -36,6 +44,10 @@ def tune(
     threads: Annotated[int | None, Option(help="For each trial.", min=1, max=1024)] = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     columns: Annotated[str | None, Option(help=COLUMNS)] = None,
+    target: TargetOption = None,
+    weight: WeightOption = None,
+    query: QueryOption = None,
+    negative_rate: NegativeRateOption = None,
 ) -> None:
     """Search for a model's best settings, or for its best at each cost to serve."""
     worker = IN_A_JOB in os.environ
@@ -59,6 +71,10 @@ def tune(
             out,
             **named,
             columns=columns,
+            target=target,
+            weight=weight,
+            query=query,
+            negative_rate=negative_rate,
             spec=spec,
             validation=validation,
             holdout=holdout,

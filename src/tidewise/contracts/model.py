@@ -22,6 +22,8 @@ FORMAT = "tidewise.model"
 INPUT, SCORE = "fields", "score"
 """The graph's input (rows, fields, dim) and first output (rows). A two-tower graph also has `user` and `item`."""
 CHANCES = "chances"
+LABEL_SCORES = "label_scores"
+"""With several labels: (rows, the spec's `score_names`). `score` is then the first of them."""
 GRAPH_MODELS = ("pagerank", "deepwalk", "graphsage")
 """Their bundles hold a row for each node."""
 PUBLISHER = "publisher"

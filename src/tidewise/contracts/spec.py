@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, FiniteFloat, SerializerFunctionWrapHandle
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.stored import read_json
+from tidewise.contracts.target import MAX_LABELS, Label, Targets, Weight
 
 MAX_FEATURES = 4096
 MAX_VECTOR = 4096
@@ -96,17 +97,6 @@ class Feature(BaseModel, frozen=True, extra="forbid"):
         return (self.column or self.name).strip().casefold()
 
 
-class Label(BaseModel, frozen=True, extra="forbid"):
-    column: str
-    negative: str
-    positive: str
-
-    def meaning(self, towers: bool = False) -> str:
-        fact = f"{self.column} is {self.positive!r}"
-        use = f"the rows learned are those where {fact}" if towers else f"a score is the chance that {fact}"
-        return f"Positive class: {use}, and not {self.negative!r}."
-
-
 class Header(BaseModel, frozen=True, extra="forbid"):
     """What the columns of a file with no header are called. With no `names` they are numbered from 1."""
 
@@ -136,8 +126,13 @@ class Header(BaseModel, frozen=True, extra="forbid"):
 
 class Spec(BaseModel, frozen=True, extra="forbid"):
     format: Literal["tidewise.spec"] = "tidewise.spec"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
+    """Version 1 has at most one label, of two classes, and no weights. A spec takes the lowest that holds it."""
     label: Label | None = None
+    more_labels: tuple[Label, ...] = Field(default=(), max_length=MAX_LABELS - 1)
+    weight: Weight | None = None
+    query: str | None = None
+    """The column within whose values rows are ranked. In a sparse column, the entry `qid:` is the value."""
     header: Header | None = None
     features: tuple[Feature, ...] = Field(min_length=1, max_length=MAX_FEATURES)
 
@@ -155,8 +150,6 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
                 raise ValueError(f"{feature.name!r} crosses {min(unknown)!r}: not an earlier feature with one value")
             if feature.kind in ("id", "buckets", "time", "cross"):
                 single.add(feature.name)
-        if self.label and self.label.column.strip().casefold() in self.columns:
-            raise ValueError(f"the label {self.label.column!r} cannot also be a feature")
         if not self.columns:
             raise ValueError("no feature reads a column")
         if len(self.sources("sparse")) > 1:
@@ -166,6 +159,33 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
     @model_serializer(mode="wrap")
     def _without_absent_header(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {name: value for name, value in dump(self).items() if name != "header" or value}
+
+    @model_validator(mode="after")
+    def _targets_fit(self) -> Self:
+        taken = list(self.columns)
+        for column in (each.column for each in (*self.labels, self.weight) if each):
+            if column.strip().casefold() in taken:
+                raise ValueError(f"the label or weight {column!r} cannot also be a feature, a label or a weight")
+            taken.append(column.strip().casefold())
+        if self.more_labels and (not self.label or any(each.negative_rate < 1 for each in self.more_labels)):
+            raise ValueError("more_labels follow a label, and only that one can have a negative_rate")
+        if (
+            [each.kind for each in self.labels] != ["rank"]
+            if self.query
+            else any(e.kind == "rank" for e in self.labels)
+        ):
+            raise ValueError("ranking needs a query, and one label, of the kind rank")
+        for place, label in enumerate(self.labels):
+            earlier = [each.source for each in self.labels[:place] if each.kind == "classes"]
+            if label.given and label.given.strip().casefold() not in earlier:
+                raise ValueError(f"{label.column!r} is given {label.given!r}: not an earlier label of two classes")
+        plain = all(set(each.model_dump()) == {"column", "negative", "positive"} for each in self.labels)
+        object.__setattr__(self, "version", 1 if plain and not (self.more_labels or self.weight) else 2)
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if value or name == "label"}
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -177,8 +197,31 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
         lines = (json.dumps(each.model_dump(exclude_defaults=True), ensure_ascii=False) for each in self.features)
         return head[:-1] + ',\n "features": [\n  ' + ",\n  ".join(lines) + "\n ]}\n"
 
+    def changed(self, **fields: Any) -> Self:
+        """A copy that is checked like a new one."""
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | fields)
+
     def with_features(self, features: Iterable[Feature]) -> Self:
-        return self.model_validate({**self.model_dump(exclude={"features"}), "features": tuple(features)})
+        return self.changed(features=tuple(features))
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        return (self.label, *self.more_labels) if self.label else ()
+
+    def place_of(self, label: str) -> int:
+        return [each.source for each in self.labels].index(label.strip().casefold())
+
+    @property
+    def score_names(self) -> list[str]:
+        """Each label's column; then, for a label that is given another, its chance once that one is positive."""
+        given = (f"{each.column}_given_{each.given}" for each in self.labels if each.given)
+        return [*(each.column for each in self.labels), *given]
+
+    @property
+    def target_columns(self) -> list[str]:
+        """Those that only training reads, as readers match them."""
+        names = *(each.column for each in (*self.labels, self.weight) if each), *filter(None, [self.query])
+        return [name for name in dict.fromkeys(name.strip().casefold() for name in names) if name not in self.columns]
 
     def sources(self, *kinds: Kind) -> list[str]:
         return list(dict.fromkeys(feature.source for feature in self.features if feature.kind in kinds))
@@ -213,10 +256,14 @@ class Sparse(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    cells: Cells  # the spec's columns, then the label's
+    cells: Cells  # the spec's columns, then its target columns
     numbers: Array  # (rows, the spec's number and bucket columns, times as Unix time, then vectors); NaN if empty
     sparse: Sparse
-    labels: Array  # 0 or 1; 1 throughout if there is no label
+    targets: Targets
+
+    @property
+    def labels(self) -> Array:
+        return self.targets.labels
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -1,5 +1,6 @@
 """A model's results as the columns of a CSV file."""
 
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -20,6 +21,13 @@ def inert(texts: pa.Array) -> pa.Array:
 
 def vector_columns(vectors: Array) -> dict[str, Array]:
     return {f"v{place}": column for place, column in enumerate(vectors.T)}
+
+
+def label_columns(scores: Array, names: Sequence[str]) -> dict[str, Array]:
+    """The first label's score, and then each one's. A header has no quotes, so a name loses what would need them."""
+    plain = ["score_" + re.sub(r'[",\r\n]', "_", name) for name in names]
+    distinct = plain if len(set(plain)) == len(plain) else [f"{name}_{place}" for place, name in enumerate(plain, 1)]
+    return {SCORE: scores[:, 0], **dict(zip(distinct, scores.T, strict=True))}
 
 
 def class_columns(chances: Array, classes: Sequence[str]) -> dict[str, Array | pa.Array]:

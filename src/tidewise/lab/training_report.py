@@ -1,22 +1,35 @@
 """The report of a training run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.model import Bundle
-from tidewise.contracts.spec import Label
+from tidewise.contracts.target import Label
 from tidewise.lab.report import Grid, Points, Section, chart, figure_text, write_report
+from tidewise.train.export.quality import Quality
 from tidewise.train.outcome import Outcome
 from tidewise.train.recipes import MODELS, RANKER
+from tidewise.train.specs import describing
 
 MOST_DOTS = 50
 NAMES = {
     "auc": "AUC",
     "log_loss": "Log loss",
-    "calibration": "Predicted over observed positives",
+    "rmse": "RMSE",
+    "mean_rmse": "RMSE of the mean",
+    "mae": "Mean absolute error",
+    "r2": "R²",
+    "calibration": "Predicted over observed",
+    "ndcg_at_1": "NDCG@1",
+    "ndcg_at_5": "NDCG@5",
+    "ndcg_at_10": "NDCG@10",
+    "random_ndcg_at_10": "NDCG@10 in a random order",
+    "queries": "Validation queries",
     "int8_auc_loss": "AUC lost in int8",
+    "int8_r2_loss": "R² lost in int8",
+    "int8_ndcg_at_10_loss": "NDCG@10 lost in int8",
     "recall_at_10": "Recall@10",
     "recall_at_50": "Recall@50",
     "items": "Items to choose from",
@@ -39,9 +52,12 @@ NAMES = {
 }
 
 
-def figures(outcome: Outcome) -> dict[str, float]:
-    course = outcome.checkpoint.course
-    return outcome.quality.figures | {
+def figures(outcome: Outcome) -> dict[str, Any]:
+    """With several labels the first one's stand alone, and every one's are under `labels`."""
+    course, by_label = outcome.checkpoint.course, outcome.quality.by_label
+    return {
+        **outcome.quality.figures,
+        **({"labels": {name: each.figures for name, each in by_label.items()}} if by_label else {}),
         "validation_rows": outcome.held_rows,
         "rows": course.rows,
         "epochs": course.epochs,
@@ -54,12 +70,10 @@ def figures(outcome: Outcome) -> dict[str, float]:
 
 
 def meaning(bundle: Bundle) -> str:
-    """Which class is the positive one, if the model has one."""
-    if label := bundle.spec.label:
-        return label.meaning(towers="item" in bundle.spec.towers)
+    """What a score stands for, if the model has a label."""
     if len(bundle.classes) == 2:
-        return Label(column="the label", negative=bundle.classes[0], positive=bundle.classes[1]).meaning()
-    return ""
+        return describing.meaning(Label(column="the label", negative=bundle.classes[0], positive=bundle.classes[1]))
+    return describing.scores_text(bundle.spec)
 
 
 def figure_grid(values: Mapping[str, float]) -> Grid:
@@ -71,36 +85,53 @@ def figure_grid(values: Mapping[str, float]) -> Grid:
     return Grid(("Figure", "Value"), rows)
 
 
+def label_grid(quality: Quality) -> Grid:
+    by_label = [each.figures for each in quality.by_label.values()]
+    rows = [
+        (title, *(figure_text(each[name]) if name in each else "" for each in by_label))
+        for name, title in NAMES.items()
+        if any(name in each for each in by_label)
+    ]
+    return Grid(("Figure", *quality.by_label), rows)
+
+
 def write_training_report(path: Path, outcome: Outcome) -> None:
     course, curves, bundle = outcome.checkpoint.course, outcome.quality.curves, outcome.bundle
     losses: dict[str, Points] = {"Training": course.training_loss} if course.training_loss else {}
     dots = {"Validation": [(rows, loss, "") for rows, loss in course.validation_loss]} if outcome.held_rows else None
     if len(course.validation_loss) > MOST_DOTS:
         losses, dots = losses | {"Validation": course.validation_loss}, None
-    sections = [Section("Result", meaning(bundle), grid=figure_grid(figures(outcome)))]
+    text = f"{describing.targets_text(bundle.spec)} {meaning(bundle)}".strip()
+    sections = [Section("Result", text, grid=figure_grid(figures(outcome)))]
+    if outcome.quality.by_label:
+        sections.append(Section("Each label", grid=label_grid(outcome.quality)))
     if findings := outcome.checkpoint.findings:
         sections.insert(0, Section("Check the data", grid=Grid(("Finding",), [(each,) for each in findings])))
     if losses or dots:
         text = f"The exported model is the one after {bundle.rows_learned:,} rows."
         sections.append(Section("Loss", text, chart(losses, "Rows learned", "Loss", dots, include_x_axis=False)))
-    if "roc" in curves:
-        top = max(max(point) for point in curves["calibration"])
-        roc: dict[str, Points] = {"Model": curves["roc"], "Chance": [(0, 0), (1, 1)]}
-        calibration: dict[str, Points] = {"Model": curves["calibration"], "Ideal": [(0, 0), (top, top)]}
-        sections += [
-            Section("ROC", "", chart(roc, "False positives", "True positives", dashed="Chance")),
-            Section(
-                "Calibration",
-                "The validation rows in ten equal groups, by score.",
-                chart(calibration, "Predicted", "Observed", dashed="Ideal"),
-            ),
-        ]
+    for name, each in (outcome.quality.by_label or {"": outcome.quality}).items():
+        sections += _label_sections(each.curves, name and f": {name}")
     if "recall" in curves:
         text = "How often a row's item is among its user's nearest, of all the items in the validation rows."
         sections.append(Section("Recall", text, chart({"Model": curves["recall"]}, "Items retrieved", "Recall")))
     sections += [Section("Features", grid=_features(outcome.checkpoint)), Section("Settings", grid=_settings(outcome))]
     judged = f"Judged, as exported, on {outcome.held_rows:,} rows that it did not learn."
     write_report(path, f"Training {bundle.model}", judged if outcome.held_rows else "No rows were held out.", sections)
+
+
+def _label_sections(curves: Mapping[str, list[tuple[float, float]]], suffix: str) -> Iterator[Section]:
+    if "roc" in curves:
+        roc: dict[str, Points] = {"Model": curves["roc"], "Chance": [(0, 0), (1, 1)]}
+        yield Section(f"ROC{suffix}", "", chart(roc, "False positives", "True positives", dashed="Chance"))
+    if points := curves.get("calibration"):
+        ends = min(map(min, points)), max(map(max, points))
+        lines: dict[str, Points] = {"Model": points, "Ideal": [(end, end) for end in ends]}
+        plot = chart(lines, "Predicted", "Observed", dashed="Ideal", include_x_axis=False)
+        yield Section(f"Calibration{suffix}", "The validation rows in ten equal groups, by score.", plot)
+    if "ndcg" in curves:
+        text = "How near the top of each query's list comes to its best order."
+        yield Section("NDCG", text, chart({"Model": curves["ndcg"]}, "Rows shown", "NDCG"))
 
 
 def _features(checkpoint: Checkpoint) -> Grid:

@@ -12,7 +12,8 @@ from tidewise.contracts.model import CURVES
 from tidewise.contracts.output import Output
 from tidewise.lab.report import Grid, Points, Section, chart, write_report
 from tidewise.lab.training_report import NAMES
-from tidewise.train.tuning.search import MERITS, Search
+from tidewise.train.export.quality import merit_of
+from tidewise.train.tuning.search import Search
 
 
 def trial_line(trial: FrozenTrial) -> str:
@@ -76,7 +77,7 @@ def write_tuning_report(path: Path, search: Search, tiers: Sequence[FrozenTrial]
 
 
 def _merit(trial: FrozenTrial) -> str:
-    return next(NAMES[name] for name in MERITS if name in trial.user_attrs["figures"])
+    return NAMES[str(merit_of(trial.user_attrs["figures"]))]
 
 
 def _grid(search: Search, trials: Sequence[FrozenTrial]) -> Grid:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidewise.contracts.arrays import Array
+from tidewise.contracts.model import LABEL_SCORES, SCORE
 from tidewise.features.pooling import Tokens
 from tidewise.scoring.scorer import Scorer
 from tidewise.serve.request import Part
@@ -85,7 +86,8 @@ def _scores(scorer: Scorer, parts: list[Part]) -> Array:
         if shared:
             np.copyto(fields[first : first + tokens.rows], shared.values, where=shared.taken[:, :, None])
         first += tokens.rows
-    return np.concatenate([scorer.run(fields[at : at + scorer.step]) for at in range(0, first, scorer.step)])
+    output = LABEL_SCORES if scorer.bundle.spec.more_labels else SCORE
+    return np.concatenate([scorer.run(fields[at : at + scorer.step], output) for at in range(0, first, scorer.step)])
 
 
 def _joined(parts: list[Tokens]) -> Tokens:

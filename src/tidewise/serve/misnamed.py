@@ -22,8 +22,11 @@ def folded(key: str) -> str:
 
 def harmless_fields(bundle: Bundle) -> set[str]:
     """Fields that are known not to be a column under another name."""
-    label = bundle.spec.label and bundle.spec.label.column
-    return {*bundle.spec.columns, *NEVER_FEATURES, *(folded(name) for name in (label, bundle.joined_by) if name)}
+    return {
+        *bundle.spec.columns,
+        *NEVER_FEATURES,
+        *(folded(name) for name in (*bundle.spec.target_columns, bundle.joined_by) if name),
+    }
 
 
 class FieldCounts:

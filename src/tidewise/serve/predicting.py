@@ -11,13 +11,13 @@ from pyarrow import csv
 
 from tidewise._errors import InputError
 from tidewise.contracts.durable import replacing
-from tidewise.contracts.model import CHANCES, GRAPH_MODELS, PUBLISHER, RESULTS, SCORE
+from tidewise.contracts.model import CHANCES, GRAPH_MODELS, LABEL_SCORES, PUBLISHER, RESULTS, SCORE
 from tidewise.contracts.spec import Header, Rows, Spec
 from tidewise.data.inputs.edges import NODES
 from tidewise.data.stream.blocks import Source, TextBlock
 from tidewise.data.stream.log import Log
 from tidewise.data.stream.parsing import Chunk, Parser
-from tidewise.data.writing import class_columns, inert, vector_columns
+from tidewise.data.writing import class_columns, inert, label_columns, vector_columns
 from tidewise.scoring.scorer import Scorer
 from tidewise.serve.misnamed import FieldCounts, harmless_fields
 from tidewise.serve.partner import ID, Partner
@@ -96,6 +96,8 @@ def check_output(out: Path, model: Path, *inputs: Path | None) -> None:
 def _results(scorer: Scorer, rows: Rows, tower: str | None) -> dict[str, Any]:
     if scorer.bundle.classes:
         return class_columns(scorer(scorer.transform(rows), CHANCES), scorer.bundle.classes)
+    if scorer.bundle.spec.more_labels:
+        return label_columns(scorer(scorer.transform(rows), LABEL_SCORES), scorer.bundle.spec.score_names)
     values = scorer(scorer.transform(rows), tower or SCORE)
     return vector_columns(values) if values.ndim > 1 else {SCORE: values}
 

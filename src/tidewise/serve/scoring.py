@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, G
 from starlette.requests import ClientDisconnect
 
 from tidewise._errors import InputError
+from tidewise.contracts.spec import Spec
 from tidewise.serve.batching import Batcher
 from tidewise.serve.current import Current, Model
 from tidewise.serve.request import ScoreRequest
@@ -64,9 +65,10 @@ class Scoring:
         self._rows = Limit(MAX_WAITING_ROWS, "rows")
         self._bytes, self._large_bytes = Limit(MAX_WAITING_BYTES, "bytes"), Limit(MAX_WAITING_BYTES, "large bodies")
 
-    async def scores(self, request: Request, model: Model, arrived_s: float) -> list[float]:
+    async def scores(self, request: Request, model: Model, arrived_s: float) -> list[Any]:
+        """Each row's score or, with several labels, its list of them."""
         with self._bytes.holding() as take, self._large_bytes.holding() as take_large, self._rows.holding() as admit:
-            body, scores = await _body(request, take, take_large), list[float]()
+            body, scores = await _body(request, take, take_large), list[Any]()
             call = asyncio.to_thread if len(body) > INLINE_BYTES else _inline
             async with self._large if len(body) > LARGE_BYTES else nullcontext():
                 asked = await call(ScoreRequest, body, model)
@@ -107,7 +109,7 @@ def scoring_service(current: Current, target_ms: float) -> FastAPI:
         except ClientDisconnect:
             return reply(400, detail="the body was cut short")
         latency.observe(time.monotonic() - arrived_s)
-        return reply(200, scores=scores, rows_learned=model.scorer.bundle.rows_learned)
+        return reply(200, **_by_label(scores, model.scorer.bundle.spec), rows_learned=model.scorer.bundle.rows_learned)
 
     app.add_route("/score", score, ["POST"])
 
@@ -129,6 +131,13 @@ def scoring_service(current: Current, target_ms: float) -> FastAPI:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
+
+
+def _by_label(scores: list[Any], spec: Spec) -> dict[str, Any]:
+    if not spec.more_labels:
+        return {"scores": scores}
+    labels = {name: [row[place] for row in scores] for place, name in enumerate(spec.score_names)}
+    return {"scores": labels[spec.score_names[0]], "labels": labels}
 
 
 async def _body(request: Request, take: Callable[[int], None], take_large: Callable[[int], None]) -> bytearray:

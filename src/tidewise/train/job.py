@@ -1,7 +1,6 @@
 """What a user asks to have trained, and the checkpoint that the work starts from."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -13,23 +12,22 @@ from tidewise.contracts.bundle import MANIFEST
 from tidewise.contracts.checkpoint import FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import GRAPH_MODELS, Bundle, holds_a_model
 from tidewise.contracts.position import Position
-from tidewise.contracts.spec import Header, Label, Spec
+from tidewise.contracts.spec import Header, Spec
 from tidewise.data.stream.broker import is_topic
 from tidewise.data.stream.kafka import Topic
 from tidewise.data.stream.log import STDIN, Log
-from tidewise.data.stream.parsing import class_of
 from tidewise.data.stream.pipe import Pipe
 from tidewise.data.stream.sampling import Sample
 from tidewise.train.distributed.launching import Placement
 from tidewise.train.embedding.table import Table
 from tidewise.train.loading.resuming import position_in, refuse_other_rows, upgraded
-from tidewise.train.recipes import recipe_of, settings_for
+from tidewise.train.recipes import check_labels, recipe_of, settings_for
 from tidewise.train.settings import settings_of
 from tidewise.train.specs.findings import findings
-from tidewise.train.specs.inference import ITEMS, LABELS, USERS, column_named, infer_spec
-from tidewise.train.specs.labels import infer_label, label_of
+from tidewise.train.specs.inference import ITEMS, LABELS, USERS, column_named
+from tidewise.train.specs.targets import NUMERIC_LABELS, TargetOptions, listed, spec_with_targets
 
-FIXED = ("dim", "optimizer", "hidden", "seed")  # settings that a checkpoint cannot go on without
+FIXED = ("dim", "optimizer", "hidden", "experts", "seed")  # settings that a checkpoint cannot go on without
 
 
 @dataclass(frozen=True)
@@ -61,6 +59,14 @@ class Job:
     address: str | None = None
     trust_network: bool = False
     columns: str | None = None
+    target: str | None = None
+    weight: str | None = None
+    query: str | None = None
+    negative_rate: float | None = None
+
+    @property
+    def targets(self) -> TargetOptions:
+        return TargetOptions(*(getattr(self, name) for name in TargetOptions._fields))
 
     @property
     def held_share(self) -> float:
@@ -72,7 +78,9 @@ class Job:
         if self.columns is not None:
             return Header.of(self.columns)
         return (
-            Header() if any(name and name.strip().isdecimal() for name in (self.label, self.user, self.item)) else None
+            Header()
+            if any(name and name.strip().isdecimal() for name in (*listed(self.label), self.user, self.item))
+            else None
         )
 
     def log(self, say: Callable[[str], None] = print) -> Log:
@@ -86,6 +94,7 @@ class Job:
     def check(self) -> None:
         towers = recipe_of(self.model).towers
         settings_of(self.settings)
+        self.targets.check()
         faults = {
             "standard input can be read only once; add --follow": self.data == STDIN and not self.follow,
             "a Kafka topic has no end; add --follow": is_topic(self.data) and not self.follow,
@@ -94,6 +103,10 @@ class Job:
             and (self.validation or self.epochs),
             "--teacher is for rankers, and not for a model with two towers": towers and self.teacher,
             "--user and --item are for a model with two towers": not towers and (self.user or self.item),
+            f"--target, --query and --negative-rate are for rankers, and not for {self.model}": towers
+            and (self.target or self.query or self.negative_rate),
+            "a graph's weights are its edges' column weight; leave out --weight": self.weight
+            and self.model in GRAPH_MODELS,
             f"{self.out} is a file; --out names a folder": self.out.is_file(),
             f"{self.out} has a {MANIFEST} that is not a trained model's; choose another folder": (
                 (self.out / MANIFEST).exists() and not holds_a_model(self.out)
@@ -109,8 +122,8 @@ class Job:
 
     def hints(self) -> list[str]:
         """Columns that the header should have, before there is a spec."""
-        given = [name.strip().casefold() for name in (self.label, self.user, self.item) if name]
-        return given or [*LABELS, *(USERS + ITEMS if recipe_of(self.model).towers else ())]
+        given = [name.strip().casefold() for name in (*listed(self.label), self.user, self.item) if name]
+        return given or [*LABELS, *(USERS + ITEMS if recipe_of(self.model).towers else NUMERIC_LABELS)]
 
     def absolute(self) -> "Job":
         """For workers, which start in another folder."""
@@ -172,12 +185,12 @@ def newest(job: Job, say: Callable[[str], None]) -> Start | None:
         changed = [name for name in FIXED if getattr(settings, name) != getattr(before, name)]
         changed += ["model"] * (checkpoint.model != model_name(job.model))
         changed += ["spec"] * bool(job.spec and _completed(Spec.load(job.spec), job) != checkpoint.spec)
-        changed += ["--label or --positive"] * _names_another(job, checkpoint.spec.label)
+        changed += filter(None, [job.targets.unlike(checkpoint.spec)])
         changed += ["--holdout or --validation"] * (checkpoint.holdout != job.held_share and not job.follow)
         if changed:
             raise InputError(f"{folder} was trained with another {changed[0]}; to start afresh, choose another --out")
         if job.columns and job.model not in GRAPH_MODELS:
-            header = Header.of(job.columns).without([label.column] if (label := checkpoint.spec.label) else [])
+            header = Header.of(job.columns).without(_unscored(checkpoint.spec))
             checkpoint = checkpoint.model_copy(update={"spec": checkpoint.spec.model_copy(update={"header": header})})
         say(f"Going on from {folder}, after {checkpoint.course.rows:,} rows")
         return Start(
@@ -197,13 +210,13 @@ def afresh(job: Job, log: Log) -> Start:
     if not position.rows:
         raise InputError(f"{job.data} has no rows")
     spec = _completed(given or _inferred(job, sample, log), job)
-    settings = settings_for(job.model, None if job.follow else position.rows, job.settings)
+    settings = settings_for(job.model, None if job.follow else position.rows, job.settings, spec.labels)
     Table(**settings.table())  # a bad setting fails here, before any worker has started
     checkpoint = Checkpoint(
         model=model_name(job.model),
         settings=settings.model_dump(),
         spec=spec,
-        findings=() if given else findings(sample, spec, [spec.label.column] if spec.label else []),
+        findings=() if given else findings(sample, spec, [each.column for each in spec.labels]),
         holdout=job.held_share,
         position=Position() if job.follow else position,
     )
@@ -215,31 +228,12 @@ def model_name(model: str) -> str:
     return model.rsplit(":", 1)[-1]
 
 
-def _named_label(job: Job, label: Label) -> str:
-    """A position in a file that has names says nothing until the file is read."""
-    return label.column if not job.label or (job.label.isdecimal() and not label.column.isdecimal()) else job.label
-
-
-def _names_another(job: Job, label: Label | None) -> bool:
-    if label is None:
-        return False
-    column, positive = _named_label(job, label), label.positive if job.positive is None else job.positive
-    return (column.strip().casefold(), class_of(positive)) != (label.column.casefold(), class_of(label.positive))
-
-
 def _inferred(job: Job, sample: Sample, log: Log) -> Spec:
-    label = pair = None
-    source, towers = sample.source, recipe_of(job.model).towers
+    source, pair = sample.source, None
     assert source is not None
-    if not towers or job.label or any(name in source.places for name in LABELS):
-        column = column_named(source, job.label, LABELS, "--label")
-        try:
-            label = label_of(Counter(sample.filled(column.casefold())), column, job.positive)
-        except InputError:  # a class may be too rare for the sample
-            label = infer_label(log.blocks(), column, job.positive)
-    if towers:
+    if recipe_of(job.model).towers:
         pair = column_named(source, job.user, USERS, "--user"), column_named(source, job.item, ITEMS, "--item")
-    spec = infer_spec(sample, label, pair)
+    spec = spec_with_targets(sample, log, job.targets, pair)
     numbered = job.header and (names := Header().names_for(len(source.layout.names))) == tuple(source.layout.names)
     return spec.model_copy(update={"header": Header(names=names)}) if numbered and names else spec
 
@@ -250,8 +244,24 @@ def _completed(spec: Spec, job: Job) -> Spec:
             raise InputError(f"{job.model} needs every feature to have a tower, and both a user and an item tower")
     elif spec.label is None:
         raise InputError(f"{job.spec} has no label, and {job.model} needs one")
-    if job.spec and spec.label and (job.positive or _named_label(job, spec.label) != spec.label.column):
-        raise InputError(f"{job.spec} sets the label; edit it there, and leave out --label and --positive")
+    if job.spec and (flag := job.targets.unlike(spec)):
+        raise InputError(f"{job.spec} sets the label; edit it there, and leave out {flag}")
+    check_labels(job.model, spec.labels)
+    if job.teacher:
+        _check_teacher(job.teacher, spec)
     if header := (job.header if job.columns else spec.header or (job.header if job.spec else None)):
-        spec = spec.model_copy(update={"header": header.without([spec.label.column] if spec.label else [])})
+        spec = spec.model_copy(update={"header": header.without(_unscored(spec))})
     return recipe_of(job.model).adapted(spec, not job.spec)
+
+
+def _unscored(spec: Spec) -> list[str]:
+    """The columns that a file with no header may lack when it is scored. A ranking's has its queries."""
+    return [each.column for each in (*spec.labels, spec.weight) if each]
+
+
+def _check_teacher(teacher: Path, spec: Spec) -> None:
+    taught = Bundle.load(teacher).spec.label
+    if spec.more_labels or spec.query:
+        raise InputError("--teacher is for one label, and not for ranking")
+    if spec.label and (kind := taught.kind if taught else "classes") != spec.label.kind:
+        raise InputError(f"the target of {teacher} is {kind}, and this one is {spec.label.kind}; they must be the same")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from tidewise.contracts.arrays import Array
+from tidewise.contracts.target import Targets
 from tidewise.features.pooling import Tokens
 from tidewise.train.distributed.group import Group
 
@@ -14,11 +15,15 @@ class Batch(NamedTuple):
     tokens: Tokens
     keys: Array  # the different ones
     places: Array  # of each token among them
-    labels: Array  # from 0 to 1
+    targets: Targets
+
+    @property
+    def labels(self) -> Array:
+        return self.targets.labels
 
 
 class Learner(Protocol):
-    """The dense part of a model. `fields` are float32 (rows, fields, dim), and a loss is the sum over the rows."""
+    """The dense part of a model. `fields` are float32 (rows, fields, dim), and a loss is a weighted sum."""
 
     def step(self, fields: Array, batch: Batch, group: Group) -> tuple[float, Array]:
         """Learn, with the rest of the group. Returns the loss before that, and its gradient for `fields`."""

@@ -42,6 +42,7 @@ class StreamSettings(TableSettings, frozen=True):
 
 class NetworkSettings(StreamSettings, frozen=True):
     hidden: tuple[PositiveInt, ...] = Field(default=(128, 64), min_length=1, max_length=16)
+    experts: int = Field(default=4, ge=1, le=64)
     dense_lr: PositiveFloat = 0.001
     bf16: bool | None = None
     """Left out, `precision.with_precision` chooses when a run starts."""

@@ -12,7 +12,7 @@ from tests.train.logs import auc_of, clicks, predicted, write
 from tidewise._errors import InputError
 from tidewise.cli.federate import supply
 from tidewise.contracts.model import Bundle
-from tidewise.contracts.spec import Label
+from tidewise.contracts.target import Label
 from tidewise.lab.servers import free_port
 from tidewise.train.federation import noisy_labels
 from tidewise.train.federation.link import Link

@@ -10,7 +10,8 @@ from pyarrow import parquet
 
 from tests.train.logs import auc_of, clicks, predicted, write
 from tidewise.contracts.position import Position
-from tidewise.contracts.spec import Feature, Label, Spec
+from tidewise.contracts.spec import Feature, Spec
+from tidewise.contracts.target import Label
 from tidewise.data.stream.log import Log
 from tidewise.train.distributed.group import Group
 from tidewise.train.job import Job

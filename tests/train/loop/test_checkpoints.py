@@ -14,7 +14,8 @@ from pyarrow import parquet
 from tests.train.logs import clicks, predicted, write
 from tidewise.contracts.checkpoint import Checkpoint, Position, checkpoints
 from tidewise.contracts.model import Bundle
-from tidewise.contracts.spec import Feature, Label, Spec
+from tidewise.contracts.spec import Feature, Spec
+from tidewise.contracts.target import Label
 from tidewise.data.stream.log import Log
 from tidewise.data.stream.parsing import Parser
 from tidewise.scoring.scorer import Scorer

@@ -8,9 +8,9 @@ from tidewise.features.pooling import Tokens, as_stored, pool, unpool
 from tidewise.scoring.scorer import session
 from tidewise.train.distributed.group import Group
 from tidewise.train.loading.loader import batch_of
-from tidewise.train.models.dense import Classifier
 from tidewise.train.models.direct.ranking import Ranker
 from tidewise.train.models.direct.retrieval import TwoTowers
+from tidewise.train.models.predictor import Predictor
 from tidewise.train.models.towers import Retriever
 from tidewise.train.settings import Settings
 
@@ -22,7 +22,7 @@ SPEC = Spec(features=tuple(Feature(name=f"f{at}", kind="id", tower=tower) for at
 @pytest.mark.parametrize(("rows", "threads"), [(1, 1), (700, 1), (700, 3)])
 def test_twins_learn_score_and_export_alike(model, rows, threads):
     random, settings = np.random.default_rng(0), Settings(dim=11, hidden=(9, 5), bf16=False, dense_lr=0.01)
-    direct, twin = (TwoTowers, Retriever) if model == "dssm" else (Ranker, Classifier)  # `learner_of` heeds a GPU
+    direct, twin = (TwoTowers, Retriever) if model == "dssm" else (Ranker, Predictor)  # `learner_of` heeds a GPU
     ours, theirs = direct(model, SPEC, settings, threads), twin(model, SPEC, settings, 1)
     theirs.restore(ours.state())
     table = random.normal(0, 0.3, (25, 11)).astype(np.float32)

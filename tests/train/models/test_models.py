@@ -20,9 +20,9 @@ from tidewise.train.export import quality
 from tidewise.train.job import Job, Start
 from tidewise.train.loading.loader import BatchLoader
 from tidewise.train.loop.trainer import Trainer
-from tidewise.train.models.dense import Classifier
 from tidewise.train.models.fused import ExpSums
 from tidewise.train.models.networks import DeepFm
+from tidewise.train.models.predictor import Predictor
 from tidewise.train.runners.fitting import fit
 from tidewise.train.settings import settings_of
 
@@ -130,7 +130,7 @@ def test_int8_is_served_only_where_it_costs_little_and_ignores_its_batch(tidewis
     rounded, exact = predicted(tidewise, job.out, test), predicted(tidewise, job.out, test, "--float32")
     assert (rounded != exact).any() and auc_of(rows, exact) - auc_of(rows, rounded) < 0.001
     assert predicted(tidewise, job.out, write(tmp_path / "one.csv", rows[5:6])) == pytest.approx(rounded[5], abs=1e-6)
-    monkeypatch.setattr("tidewise.train.export.bundle.INT8_AUC_LOSS", -1)
+    monkeypatch.setattr("tidewise.train.export.bundle.INT8_LOSS", -1)
     assert not fit(Job(**vars(job) | {"resume": True})).bundle.int8
     monkeypatch.setattr("onnxruntime.quantization.quantize_static", lambda *_, **__: 1 / 0)
     launcher, notes = Group(), []
@@ -157,5 +157,5 @@ def test_a_network_that_cannot_be_traced_is_exported_the_slow_way(monkeypatch):
 
     monkeypatch.setattr("tidewise.train.export.tracing._traced", refuse)
     spec = Spec(features=tuple(Feature(name=name, kind="id") for name in "ab"))
-    learner, fields = Classifier("dcn", spec, settings_of({"dim": 4}), 1), np.ones((5, 2, 4), np.float32)
+    learner, fields = Predictor("dcn", spec, settings_of({"dim": 4}), 1), np.ones((5, 2, 4), np.float32)
     np.testing.assert_allclose(session(learner.graph()).run([SCORE], {INPUT: fields})[0], learner.scores(fields), 1e-5)

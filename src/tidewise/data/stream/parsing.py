@@ -1,5 +1,6 @@
 """A block's records as the rows that a spec asks for. A cell that is at fault is named with its file and line."""
 
+import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +13,8 @@ import pyarrow.compute as pc
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.curves import label
-from tidewise.contracts.spec import Feature, Label, Rows, Sparse, Spec
+from tidewise.contracts.spec import Feature, Rows, Sparse, Spec
+from tidewise.contracts.target import MAX_GRADE, Label, Targets, Weight
 from tidewise.data.cells import times
 from tidewise.data.cells.decimals import plain_numbers
 from tidewise.data.cells.numbers import ABSENT, EVIDENCE, file_mark, number
@@ -21,6 +23,13 @@ from tidewise.data.stream.blocks import Block, column_text
 
 LARGEST = float(np.finfo(np.float32).max)
 DATE_EVIDENCE = 1000
+QID = r"(?:^|\s)qid:(?P<query>\S+)"
+RANGES = {
+    "number": (-np.inf, np.inf, "a number"),
+    "amount": (0, np.inf, "an amount from 0 up; --target number takes any"),
+    "rate": (0, 1, "a rate from 0 to 1; --target number takes any"),
+    "rank": (0, MAX_GRADE, f"a whole grade from 0 to {MAX_GRADE}"),
+}
 NO_SPARSE = Sparse(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
 
 
@@ -34,8 +43,10 @@ def class_of(text: str) -> tuple[float, str]:
 
 class Parser:
     def __init__(self, spec: Spec, labelled: bool = True) -> None:
-        self._label = spec.label if labelled else None
-        self.columns = spec.columns + ([self._label.column.strip().casefold()] if self._label else [])
+        self._labels, self._weight = (spec.labels, spec.weight) if labelled else ((), None)
+        self.query = spec.query.strip().casefold() if spec.query and labelled else ""
+        self._given = [(place, spec.place_of(each.given)) for place, each in enumerate(self._labels) if each.given]
+        self.columns = spec.columns + (spec.target_columns if labelled else [])
         self._numbers, self._sparse = spec.sources("number", "buckets"), spec.sources("sparse")
         formats = {each.source: each.format for each in spec.features if each.kind == "time" and each.format}
         self._times = {column: formats.get(column) for column in spec.sources("time")}
@@ -52,14 +63,31 @@ class Parser:
         if self._vectors:
             numbers = np.hstack([numbers, *(chunk.vectors(each.source, each.size) for each in self._vectors)])
         sparse = chunk.sparse(self._sparse[0]) if self._sparse else NO_SPARSE
-        labels = chunk.labels(self._label) if self._label else np.ones(len(rows), np.float32)
-        return Rows(chunk.cells, numbers, sparse, labels)
+        return Rows(chunk.cells, numbers, sparse, self._targets(chunk))
+
+    def _targets(self, chunk: "Chunk") -> Targets:
+        columns = [chunk.labels(each, optional=place > 0) for place, each in enumerate(self._labels)]
+        for place, earlier in self._given:
+            for row in np.flatnonzero((columns[place] > 0) & (columns[earlier] == 0))[:1]:
+                why = f"it cannot be positive where {self._labels[earlier].column} is not; mmoe has no such rule"
+                chunk.refuse(row, self._labels[place].source, why)
+            columns[place][columns[earlier] == 0] = 0  # a log often leaves it empty there
+        labels = (
+            np.stack(columns, 1) if len(columns) > 1 else columns[0] if columns else np.ones(len(chunk), np.float32)
+        )
+        queries = chunk.queries(self.query, self.query in self._sparse) if self.query else None
+        return Targets(labels, chunk.weights(self._weight) if self._weight else None, queries)
+
+    def queries(self, block: Block, rows: Array) -> Array:
+        """Each row's key, for a spec that has a query."""
+        return Chunk(block, rows, [self.query]).queries(self.query, self.query in self._sparse)
 
     def settle(self, block: Block) -> None:
         """Note how the block's file writes decimals and dates, before its rows are mixed with other files'."""
         chunk = Chunk(block, _spread(block, DATE_EVIDENCE), self.columns)
-        if self._numbers:
-            chunk.decimal_mark(self._numbers)
+        amounts = [each.source for each in self._labels if not each.has_classes]
+        if numbers := self._numbers + amounts + ([self._weight.column.strip().casefold()] if self._weight else []):
+            chunk.decimal_mark(numbers)
         for column in self._times:
             chunk.settle_dates(column)
 
@@ -70,6 +98,9 @@ class Chunk:
     def __init__(self, block: Block, rows: Array, columns: Sequence[str]) -> None:
         self._block, self._rows, self._columns = block, rows, list(columns)
         self.cells = block.cells(rows, columns)
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     def text(self, column: str) -> pa.Array:
         return column_text(self.cells, self._columns.index(column))
@@ -90,7 +121,7 @@ class Chunk:
         except pa.ArrowInvalid:
             values = np.stack([self._spelt(column, mark, (readings or {}).get(column)) for column in columns], 1)
         for row, place in np.argwhere((np.abs(values) > LARGEST) & ~(np.isinf(values) & infinite))[:1]:
-            self._refuse(row, columns[place], "expected a finite number")
+            self.refuse(row, columns[place], "expected a finite number")
         return values
 
     def vectors(self, column: str, size: int) -> Array:
@@ -99,7 +130,7 @@ class Chunk:
         try:
             return vectors(texts, size)
         except ValueError:
-            self._refuse(_first_fault(texts, lambda some: vectors(some, size)), column, f"expected {size} numbers")
+            self.refuse(_first_fault(texts, lambda some: vectors(some, size)), column, f"expected {size} numbers")
 
     def decimal_mark(self, columns: Sequence[str]) -> str | None:
         """By the file's own cells, else by the convention of its separator. If None, each cell is read by itself."""
@@ -127,15 +158,46 @@ class Chunk:
 
         return self._each(column, read)
 
-    def labels(self, known: Label) -> Array:
+    def labels(self, known: Label, optional: bool = False) -> Array:
+        """An `optional` one is NaN where its cell is empty."""
+        if known.has_classes:
+            return self._classes(known, optional)
+        reading = Feature(name=known.column, kind="number", unit=known.unit)
+        values, (low, high, wanted) = self.numbers([known.source], {known.source: reading})[:, 0], RANGES[known.kind]
+        fitting = (values >= low) & (values <= high) & (known.kind != "rank" or values == values.round())
+        for row in np.flatnonzero(~fitting & ~(np.isnan(values) & optional))[:1]:
+            self.refuse(row, known.source, f"expected {wanted}")
+        return values.astype(np.float32)
+
+    def weights(self, known: Weight) -> Array:
+        values = self.numbers([column := known.column.strip().casefold()])[:, 0]
+        for row in np.flatnonzero(~(values >= 0))[:1]:
+            self.refuse(row, column, "expected a row's weight, which is a number from 0 up")
+        return (values / known.mean).astype(np.float32)
+
+    def queries(self, column: str, sparse: bool) -> Array:
+        """A key for each row's. In a `sparse` column it is the entry `qid:`."""
+
+        def key(text: str) -> float:
+            if not text:
+                raise ValueError(f"every row needs {'a qid:' if sparse else 'a query'} to be ranked within")
+            return (
+                int.from_bytes(hashlib.blake2b(label(text).encode(), digest_size=7).digest()) >> 3
+            )  # a float's 53 bits
+
+        texts = pc.struct_field(pc.extract_regex(self.text(column), QID), 0).fill_null("") if sparse else None
+        return self._each(column, key, texts).astype(np.int64)
+
+    def _classes(self, known: Label, optional: bool) -> Array:
         classes = {class_of(known.negative): 0.0, class_of(known.positive): 1.0}
 
         def read(text: str) -> float:
-            if class_of(text) not in classes:
-                raise ValueError(f"expected one of two labels, {known.negative!r} or {known.positive!r}")
-            return classes[class_of(text)]
+            if class_of(text) not in classes and not (optional and text in ABSENT):
+                other = "; to learn a number, add --target number" if math.isfinite(class_of(text)[0]) else ""
+                raise ValueError(f"expected one of two labels, {known.negative!r} or {known.positive!r}{other}")
+            return classes.get(class_of(text), math.nan)
 
-        return self._each(known.column.strip().casefold(), read).astype(np.float32)
+        return self._each(known.source, read).astype(np.float32)
 
     def sparse(self, column: str) -> Sparse:
         """libsvm's `index:value` entries. An index is only a name, so it may count from 0 or from 1."""
@@ -161,19 +223,19 @@ class Chunk:
             Chunk(block, np.arange(len(block)), [column]).settle_dates(column)
         return block.source.spellings.get(key)
 
-    def _each(self, column: str, read: Callable[[str], float]) -> Array:
+    def _each(self, column: str, read: Callable[[str], float], texts: pa.Array | None = None) -> Array:
         """Apply `read` once to each different cell. It raises ValueError to refuse one."""
-        coded = self.text(column).dictionary_encode()
+        coded = (self.text(column) if texts is None else texts).dictionary_encode()
         codes, values = coded.indices.to_numpy(), list[float]()
         try:
             values.extend(map(read, coded.dictionary.to_pylist()))
         except ValueError as error:
             alike = np.flatnonzero(codes == len(values))
-            self._refuse(alike[self._rows[alike].argmin()], column, error)
+            self.refuse(alike[self._rows[alike].argmin()], column, error)
         result: Array = np.array(values, np.float64)[codes]
         return result
 
-    def _refuse(self, row: int, column: str, why: Any) -> NoReturn:
+    def refuse(self, row: int, column: str, why: Any) -> NoReturn:
         text = self.text(column)[int(row)].as_py()
         cell = repr(text[:60]) if text else "empty"
         raise InputError(f"{self._block.place(self._rows[row])}: {column} is {cell}; {why}")

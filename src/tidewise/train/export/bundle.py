@@ -15,13 +15,13 @@ from tidewise.contracts.model import INPUT, Bundle, File
 from tidewise.features import index
 from tidewise.scoring.scorer import Layer, Scorer
 from tidewise.train.embedding.table import pieces
-from tidewise.train.export.quality import auc
+from tidewise.train.export.quality import Quality, merit_of, scored
 from tidewise.train.learner import Batch
 
 MAX_INCREMENTS = 4  # each is one more probe for a key that it lacks; past this they are merged
-INT8_AUC_LOSS = 0.001
+INT8_LOSS = 0.001  # of AUC, R² or NDCG
 INT8_FROM_BYTES = 2**16  # under this, converting a row's input costs more than integers save
-INT8_FROM_ROWS = 1000  # of each class, to tell so small a loss from noise
+INT8_FROM_ROWS = 1000  # that differ from the usual label, to tell so small a loss from noise
 CALIBRATION_INPUTS = 8
 
 
@@ -56,17 +56,18 @@ def outgrown(out: Path, bundle: Bundle) -> bool:
     return sum(increments) > whole
 
 
-def with_int8(
-    out: Path, scorer: Scorer, held: Sequence[Batch], scores: Array, say: Callable[[str], None]
-) -> tuple[Bundle, float | None]:
-    """Add an int8 graph if it costs under INT8_AUC_LOSS. Also returns that cost, if it was tried.
+def with_int8(out: Path, scorer: Scorer, held: Sequence[Batch], quality: Quality, say: Callable[[str], None]) -> Bundle:
+    """Add an int8 graph if it costs every label under INT8_LOSS. If it is tried, `quality` gets the largest cost.
 
     Its scales are fixed here, so a row's score never depends on the rows that share its batch.
     """
     bundle, labels = scorer.bundle, np.concatenate([batch.labels for batch in held])
     graph, draft = out / bundle.graph.name, out / ".draft.onnx"
-    if graph.stat().st_size < INT8_FROM_BYTES or min(labels.sum(), (1 - labels).sum()) < INT8_FROM_ROWS:
-        return bundle, None
+    if (
+        graph.stat().st_size < INT8_FROM_BYTES
+        or min(map(_telling_rows, labels.reshape(len(labels), -1).T)) < INT8_FROM_ROWS
+    ):
+        return bundle
     import onnx
     from onnxruntime import quantization
 
@@ -92,11 +93,21 @@ def with_int8(
         why = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]
         say(f"The model is served in float32, since it could not be converted to int8: {why}")
         draft.unlink(missing_ok=True)
-        return bundle, None
+        return bundle
     finally:
         logging.disable(logging.NOTSET)
-    cost = auc(labels, scores) - auc(labels, np.concatenate([rounded(batch.tokens) for batch in held]))
-    return candidate if cost < INT8_AUC_LOSS else bundle, cost
+    after = scored(rounded, held)
+    pairs = zip((quality, *quality.by_label.values()), (after, *after.by_label.values()), strict=True)
+    costs = [(old.figures[name] - new.figures[name], name) for old, new in pairs if (name := merit_of(old.figures))]
+    cost, name = max(costs, default=(INT8_LOSS, None))
+    quality.figures |= {f"int8_{name}_loss": cost} if name else {}
+    return candidate if cost < INT8_LOSS else bundle
+
+
+def _telling_rows(labels: Array) -> int:
+    """Those that do not have the commonest value: of two classes, the rarer one's."""
+    counts = np.unique(labels[~np.isnan(labels)], return_counts=True)[1]
+    return int(counts.sum() - counts.max(initial=0))
 
 
 def _write_layer(out: Path, parts: Sequence[Mapping[str, Array]], dim: int) -> File:

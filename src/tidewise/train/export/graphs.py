@@ -23,6 +23,13 @@ class Graph:
         self._model.graph.name = "tidewise"
         _declare(self._model.graph.input, INPUT, fields, dim)
 
+    @classmethod
+    def continuing(cls, model: bytes) -> tuple["Graph", str]:
+        """A graph that goes on from another's only output, and that output's name."""
+        graph = cls(1, 1)
+        graph._model.ParseFromString(model)
+        return graph, graph._model.graph.output.pop().name
+
     def __call__(self, operator: str, *inputs: str | Array, **attributes: int | Sequence[int | float | str]) -> str:
         """Add a node, and return its output's name. An array, of float32 or int64, is a constant."""
         graph, names = self._model.graph, []
@@ -41,6 +48,10 @@ class Graph:
 
     def reshaped(self, source: str, *shape: int) -> str:
         return self("Reshape", source, np.array([-1, *shape], np.int64))
+
+    def affine(self, source: str, factor: float, offset: float = 0.0) -> str:
+        scaled = source if factor == 1 else self("Mul", source, np.array(factor, np.float32))
+        return self("Add", scaled, np.array(offset, np.float32)) if offset else scaled
 
     def output(self, name: str, source: str, *shape: int) -> None:
         """`shape` is that of one row's."""

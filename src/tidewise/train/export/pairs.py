@@ -7,6 +7,7 @@ import numpy as np
 from tidewise._compiled import kernel
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Spec
+from tidewise.contracts.target import Targets
 from tidewise.features.index import distinct, mix
 from tidewise.features.pooling import Tokens
 
@@ -22,6 +23,11 @@ class Negatives(NamedTuple):
     places: Array  # of each row's item
     firsts: Array  # each item's first row
     weights: Array  # of the negatives: one over the chance of being among them
+
+
+def pair_weights(targets: Targets) -> Array:
+    """A negative row counts for nothing."""
+    return targets.labels if targets.weights is None else targets.labels * targets.weights
 
 
 def item_keys(spec: Spec, tokens: Tokens) -> Array:

@@ -1,43 +1,104 @@
 """How good an exported model is, on rows that it has not learned."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from tidewise.contracts.arrays import Array
+from tidewise.contracts.model import LABEL_SCORES, SCORE
+from tidewise.contracts.target import Targets
 from tidewise.scoring.scorer import Scorer
-from tidewise.train.export.pairs import item_keys
+from tidewise.train.export.ndcg import ndcg
+from tidewise.train.export.pairs import item_keys, pair_weights
 from tidewise.train.learner import Batch
 
 CALIBRATION_BINS, CURVE_POINTS = 10, 100
 RECALL_AT = (1, 2, 5, 10, 20, 50, 100, 200)
+NDCG_AT, RANDOM_ORDERS = (1, 2, 3, 5, 10, 20), 10
 MAX_QUERIES = 5000
+MERITS = {"auc": 0.5, "recall_at_10": 0.0, "r2": 0.0, "ndcg_at_10": 0.0}
+"""The figure that stands for each kind of model, and what chance alone gets of it."""
 
 
 @dataclass
 class Quality:
     figures: dict[str, float] = field(default_factory=dict)
     curves: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    by_label: dict[str, "Quality"] = field(default_factory=dict)
+    """If there are several, under the spec's `score_names`."""
 
 
-def auc(labels: Array, scores: Array) -> float:
+def merit_of(figures: Mapping[str, float]) -> str | None:
+    """Its name. There is none if too few rows were held out."""
+    return next((name for name in MERITS if name in figures), None)
+
+
+def auc(labels: Array, scores: Array, weights: Array | float = 1.0) -> float:
     """The chance that a positive row outscores a negative one, with ties as halves."""
-    false, true = _roc(labels, scores)
+    false, true = _roc(labels, scores, weights)
     return float(np.trapezoid(true, false))
 
 
-def ranking_quality(labels: Array, scores: Array) -> Quality:
-    chances = np.clip(scores.astype(float), 1e-7, 1 - 1e-7)
-    quality = Quality({"log_loss": -float(np.log(np.where(labels > 0, chances, 1 - chances)).mean())})
+def scored(scorer: Scorer, held: Sequence[Batch]) -> Quality:
+    """By the measures of each label's kind. The first label's are the model's own."""
+    spec, targets = scorer.bundle.spec, Targets.joined([batch.targets for batch in held])
+    scores = np.concatenate([scorer(batch.tokens, LABEL_SCORES if spec.more_labels else SCORE) for batch in held])
+    if spec.query:
+        return ranking_quality(targets, scores)
+    labels, scores = (each.reshape(len(each), -1) for each in (targets.labels, scores))
+    weights = np.where(labels[:, 0] > 0, 1, 1 / spec.labels[0].negative_rate)
+    weights *= 1 if targets.weights is None else targets.weights
+    parts = [(label, labels[:, place], weights) for place, label in enumerate(spec.labels)]
+    parts += [
+        (label, own, weights * (labels[:, spec.place_of(label.given)] > 0)) for label, own, _ in parts if label.given
+    ]
+    qualities = {}
+    for name, (label, own, shares), own_scores in zip(spec.score_names, parts, scores.T, strict=True):
+        known, judge = ~np.isnan(own) & (shares > 0), class_quality if label.kind == "classes" else number_quality
+        qualities[name] = judge(own[known], own_scores[known], shares[known]) if known.any() else Quality()
+    first = next(iter(qualities.values()))
+    return Quality(dict(first.figures), first.curves, qualities if spec.more_labels else {})
+
+
+def class_quality(labels: Array, scores: Array, weights: Array | None = None) -> Quality:
+    chances, weights = (
+        np.clip(scores.astype(float), 1e-7, 1 - 1e-7),
+        np.ones(len(labels)) if weights is None else weights,
+    )
+    losses = -np.log(np.where(labels > 0, chances, 1 - chances))
+    quality = Quality({"log_loss": float(np.average(losses, weights=weights))})
     if 0 < labels.sum() < len(labels):
-        quality.figures |= {"auc": auc(labels, scores), "calibration": float(chances.sum() / labels.sum())}
-        false, true = _roc(labels, scores)
+        calibration = float(chances @ weights / (labels @ weights))
+        quality.figures |= {"auc": auc(labels, scores, weights), "calibration": calibration}
+        false, true = _roc(labels, scores, weights)
         shown = np.unique(np.linspace(0, len(false) - 1, CURVE_POINTS, dtype=int))
         quality.curves["roc"] = list(zip(false[shown].tolist(), true[shown].tolist(), strict=True))
-        bins = np.array_split(scores.argsort(), min(CALIBRATION_BINS, len(scores)))
-        quality.curves["calibration"] = [(float(chances[own].mean()), float(labels[own].mean())) for own in bins]
+        quality.curves["calibration"] = _calibration(labels, scores, weights)
     return quality
+
+
+def number_quality(labels: Array, scores: Array, weights: Array) -> Quality:
+    """Beside the error of always giving these rows' own mean."""
+    shares, labels = weights / weights.sum(), labels.astype(float)
+    errors, mean = scores - labels, float(labels @ shares)
+    squared, variance = float(errors**2 @ shares), float((labels - mean) ** 2 @ shares)
+    figures = {"rmse": squared**0.5, "mean_rmse": variance**0.5, "mae": float(np.abs(errors) @ shares)}
+    figures |= {"r2": 1 - squared / variance} if np.ptp(labels) else {}
+    figures |= {"calibration": float(scores @ shares) / mean} if labels.min() >= 0 < mean else {}
+    return Quality(figures, {"calibration": _calibration(labels, scores, weights)})
+
+
+def ranking_quality(targets: Targets, scores: Array) -> Quality:
+    """Beside the mean of some random orders."""
+    if not (weight := ndcg(targets, scores)[1]):
+        return Quality()
+    curve = {at: ndcg(targets, scores, at)[0] / weight for at in NDCG_AT}
+    draws = np.random.default_rng(0).random((RANDOM_ORDERS, len(scores)))
+    figures = {f"ndcg_at_{at}": curve[at] for at in (1, 5, 10)}
+    figures["random_ndcg_at_10"] = float(np.mean([ndcg(targets, each)[0] for each in draws]) / weight)
+    figures["queries"] = ndcg(targets._replace(weights=None), scores)[1]
+    return Quality(figures, {"ndcg": list(curve.items())})
 
 
 def retrieval_quality(scorer: Scorer, held: Sequence[Batch]) -> Quality:
@@ -45,19 +106,29 @@ def retrieval_quality(scorer: Scorer, held: Sequence[Batch]) -> Quality:
     users, items = (np.concatenate([scorer(batch.tokens, side) for batch in held]) for side in ("user", "item"))
     keys = np.concatenate([item_keys(scorer.bundle.spec, batch.tokens) for batch in held])
     _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    asked = np.flatnonzero(np.concatenate([batch.labels for batch in held]))
+    weights = np.concatenate([pair_weights(batch.targets) for batch in held])
+    asked = np.flatnonzero(weights)
     if not len(asked):
         return Quality()
-    catalogue, ranks = items[firsts].T, []
-    for rows in np.array_split(asked[:: len(asked) // MAX_QUERIES + 1], 50):
+    catalogue, ranks, asked = items[firsts].T, [], asked[:: len(asked) // MAX_QUERIES + 1]
+    for rows in np.array_split(asked, 50):
         cosines = users[rows] @ catalogue
         ranks.append((cosines >= cosines[np.arange(len(rows)), places[rows]][:, None]).sum(1))
-    recall = {at: float((np.concatenate(ranks) <= at).mean()) for at in RECALL_AT}
+    recall = {at: float(np.average(np.concatenate(ranks) <= at, weights=weights[asked])) for at in RECALL_AT}
     figures = {"recall_at_10": recall[10], "recall_at_50": recall[50], "items": len(firsts)}
     return Quality(figures, {"recall": list(recall.items())})
 
 
-def _roc(labels: Array, scores: Array) -> tuple[Array, Array]:
+def _roc(labels: Array, scores: Array, weights: Array | float) -> tuple[Array, Array]:
     places = np.unique(-scores, return_inverse=True)[1]
-    false, true = (np.append(0, np.bincount(places, weights).cumsum()) for weights in (1.0 - labels, labels))
+    false, true = (np.append(0, np.bincount(places, weights * own).cumsum()) for own in (1.0 - labels, labels))
     return false / false[-1], true / true[-1]
+
+
+def _calibration(labels: Array, scores: Array, weights: Array) -> list[tuple[float, float]]:
+    """The mean score and the mean label of equal groups, by score."""
+    bins = np.array_split(scores.argsort(), min(CALIBRATION_BINS, len(scores)))
+    return [
+        (float(np.average(scores[own], weights=weights[own])), float(np.average(labels[own], weights=weights[own])))
+        for own in bins
+    ]

@@ -13,7 +13,8 @@ import numpy as np
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import Checkpoint
-from tidewise.contracts.spec import Feature, Label, Rows, Spec
+from tidewise.contracts.spec import Feature, Rows, Spec
+from tidewise.contracts.target import Label
 from tidewise.data.stream.blocks import Block
 from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
@@ -21,7 +22,7 @@ from tidewise.features.transform import Transform
 from tidewise.train.distributed.group import Group
 from tidewise.train.export.bundle import bundle_with
 from tidewise.train.export.output import writing
-from tidewise.train.export.quality import Quality, ranking_quality
+from tidewise.train.export.quality import Quality, class_quality
 from tidewise.train.federation.common import check, telling
 from tidewise.train.federation.link import Link
 from tidewise.train.federation.matching import check_count, match_as_advertiser
@@ -36,6 +37,7 @@ from tidewise.train.outcome import Outcome
 from tidewise.train.recipes import learner_of, settings_for
 from tidewise.train.settings import settings_of
 from tidewise.train.specs.adapting import with_intercept
+from tidewise.train.specs.describing import targets_text
 from tidewise.train.specs.inference import LABELS, OneClassError, column_named, infer_label
 
 
@@ -57,6 +59,7 @@ def advertise(job: Job, column: str, noise: NoisyLabels, meeting: Meeting, launc
         spec=spec,
         holdout=job.holdout,
     )
+    launcher.note(targets_text(spec))
     checkpoint = with_precision(job, checkpoint, launcher.note)
     noisy = _noisy(noise, ids, labels, label, launcher.note)
     with ExitStack() as folder:
@@ -78,7 +81,7 @@ def advertise(job: Job, column: str, noise: NoisyLabels, meeting: Meeting, launc
         halves = {"joined_by": column, "partner_columns": PARTNER_COLUMNS}
         bundle = bundle_with(job.out, checkpoint, graph, keys, rows, rows_learned=rows_learned, **halves)
         bundle.publish(job.out)
-    quality = ranking_quality(labels[held], side.scores(np.flatnonzero(held))) if held.any() else Quality()
+    quality = class_quality(labels[held], side.scores(np.flatnonzero(held))) if held.any() else Quality()
     quality.figures |= {"common_rows": int((matches >= 0).sum()), "epsilon": noise.epsilon}
     return Outcome(passes.checkpoint(), bundle, len(keys), int(held.sum()), quality)
 

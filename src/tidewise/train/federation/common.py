@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tidewise._errors import InputError
+from tidewise.contracts.spec import Spec
 from tidewise.train.dispatch import check_settings
 from tidewise.train.federation.link import Link
 from tidewise.train.job import Job
@@ -18,6 +19,8 @@ def check(job: Job) -> None:
         raise InputError(f"the model is {job.model!r}; federation trains {', '.join(MODELS)}")
     check_settings(job.model, *job.settings)
     job.check()
+    if job.spec and Spec.load(job.spec).version > 1:
+        raise InputError(f"{job.spec} has other targets; federation learns one label of two classes, with no weights")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from tidewise.contracts.checkpoint import Checkpoint
 from tidewise.contracts.model import Bundle, holds_a_model
 from tidewise.contracts.spec import Spec
 from tidewise.train.distributed.group import Group
-from tidewise.train.export.quality import Quality, ranking_quality
+from tidewise.train.export.quality import Quality, class_quality
 from tidewise.train.federation.agreement import assign_places, relay_scales
 from tidewise.train.federation.common import MOST_PASSES, PATIENCE, UNJUDGED_PASSES, check, telling
 from tidewise.train.federation.link import Link
@@ -82,4 +82,4 @@ def _quality(histogram: Array) -> Quality:
     chances = 1 / (1 + np.exp(LOGIT_RANGE * (1 - 2 * (np.arange(BINS) + 0.5) / BINS)))
     counts = histogram.astype(int).ravel()
     order = np.random.default_rng(0).permutation(counts.sum())  # or a bin's ties would be sorted by label
-    return ranking_quality(np.repeat([0.0, 1.0], BINS).repeat(counts)[order], np.tile(chances, 2).repeat(counts)[order])
+    return class_quality(np.repeat([0.0, 1.0], BINS).repeat(counts)[order], np.tile(chances, 2).repeat(counts)[order])

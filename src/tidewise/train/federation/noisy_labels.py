@@ -15,7 +15,7 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.spec import Label
+from tidewise.contracts.target import Label
 
 LEAST_EPSILON, MOST_EPSILON = 0.1, 4.0  # at 4, one label in 56 is flipped
 APPLICATION, VERSION = int.from_bytes(b"TWnl"), 1  # in the SQLite file's header

@@ -28,7 +28,9 @@ from tidewise.train.loading.stepping import fields_of, row_gradients
 from tidewise.train.loop.precision import with_precision
 from tidewise.train.recipes import learner_of, settings_for
 from tidewise.train.settings import settings_of
+from tidewise.train.specs.describing import targets_text
 from tidewise.train.specs.inference import OneClassError
+from tidewise.train.specs.targets import NO_WEIGHT
 
 BINS, LOGIT_RANGE = 512, 8.0  # of the validation scores
 COUNTED_ROWS = 8192  # at a time
@@ -38,7 +40,7 @@ CHANGE_BITS = 32  # after the point; a weight's change is small
 def take_part(link: Link, offer: Note, data: Path, out: Path, say: Callable[[str], None]) -> Bundle:
     """The other side of `coordinator.coordinate`."""
     options = {name: offer[name] for name in ("label", "positive", "holdout", "settings")}
-    job = Job(offer["model"], data, out, **options)
+    job = Job(offer["model"], data, out, **options, target="classes", weight=NO_WEIGHT)
     with telling(link, own_data=True):
         check(job)
         if offer["propose"]:
@@ -46,6 +48,7 @@ def take_part(link: Link, offer: Note, data: Path, out: Path, say: Callable[[str
         spec = Spec.model_validate(link.receive()[0]["spec"])
         contributor, log = Contributor(link), Log(data, [*spec.columns, *job.hints()], partly=True)
         say(f"Fingerprint of the {contributor.parties} parties' keys: {contributor.fingerprint}")
+        say(targets_text(spec))
         spec = spec if offer["spec"] else with_common_scales(spec, log, contributor)
         rows, keys, counts = _census(job, spec, log)
         total = int(contributor.sum(np.array([rows]), visible=True)[0])

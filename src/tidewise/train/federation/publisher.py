@@ -60,7 +60,8 @@ class Lower(Dense):
     def build(self, model: str, spec: Spec, settings: NetworkSettings) -> nn.Module:
         return Bottom(spec.fields, settings.dim, settings.hidden)
 
-    def objective(self, fields: Tensor, labels: Tensor, batch: Batch) -> Tensor:
+    def objective(self, fields: Tensor, batch: Batch) -> Tensor:
+        labels = self._tensor(batch.labels)
         chances = self._flipped + (1 - 2 * self._flipped) * self.network(fields)[0].sigmoid()
         return functional.binary_cross_entropy(chances, labels[:, None].expand_as(chances), reduction="sum") / CUT
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.spec import Feature, Label
+from tidewise.contracts.spec import Feature
+from tidewise.contracts.target import Label
 from tidewise.data.stream.blocks import Block
 from tidewise.data.stream.log import Log
 from tidewise.features import index

@@ -5,21 +5,19 @@ each step. So the steps do not depend on the number of workers, and one position
 """
 
 import math
-import queue
-import threading
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
+from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import Bundle
 from tidewise.contracts.position import Position
 from tidewise.contracts.spec import Spec
 from tidewise.contracts.stores import mirror
+from tidewise.contracts.target import MAX_QUERY_ROWS, Targets, query_starts
 from tidewise.data.stream.blocks import Block
 from tidewise.data.stream.log import Log
 from tidewise.data.stream.mixing import Mixture
@@ -32,11 +30,9 @@ from tidewise.train.learner import Batch
 from tidewise.train.loading.shuffling import ShuffledLog
 from tidewise.train.loading.stepping import joined, taken
 
-Item = TypeVar("Item")
-
-QUEUED_STEPS = 64
 PARSED_CELLS = 2**17  # at a time: enough to hide Python's part, and few enough for the cache
 MAX_VALIDATION_ROWS = 500_000
+ODDS_ROWS = 20_000
 TEACHER_SHARE = 0.7  # of a distilled model's target; the rest is the label
 
 
@@ -61,7 +57,7 @@ class BatchLoader:
         teacher: Path | None = None,
         scratch: Path | None = None,
     ) -> None:
-        self._scratch, self._header = scratch, spec.header
+        self._scratch, self._header, self._label = scratch, spec.header, spec.label
         self._whole: tuple[Log, Position] | None = None
         self._shuffled: tuple[Log, ShuffledLog] | None = None
         self._parser, self._transform = Parser(spec), Transform(spec)
@@ -90,17 +86,21 @@ class BatchLoader:
         done, end, total = position.taken, 0, sum(counts)
         for number in np.random.default_rng([self._seed, position.epoch]).permutation(len(counts)).tolist():
             if done < (end := end + counts[number]):
-                rows = np.random.default_rng([self._seed, position.epoch, number]).permutation(counts[number])
-                for batch in self.batches(shuffled.bucket(number), rows[done - end :], taught=True):
-                    count = min(self._batch, end - done)
+                bucket = shuffled.bucket(number)
+                rows, queries = self._order(bucket, [self._seed, position.epoch, number])
+                left = slice(done - end, None)
+                for batch, count in self._batches(bucket, rows[left], None if queries is None else queries[left], True):
                     done += count
                     yield Step(batch, position.model_copy(update={"taken": done}), done / total, count, done == end)
 
     def steps_in(self, block: Block, position: Position) -> Iterator[Step]:
         """Of a block that cannot be read again, and so does not move the position."""
-        rows = np.random.default_rng([self._seed, position.epoch, block.start.rows]).permutation(len(block))
-        for first, batch in zip(range(0, len(rows), self._batch), self.batches(block, rows, taught=True), strict=True):
-            yield Step(batch, position, 0.0, min(self._batch, len(rows) - first), first + self._batch >= len(rows))
+        left = len(block)
+        for batch, count in self._batches(
+            block, *self._order(block, [self._seed, position.epoch, block.start.rows]), True
+        ):
+            left -= count
+            yield Step(batch, position, 0.0, count, not left)
 
     def validation(self, log: Log, everything: bool, position: Position | None = None) -> list[Batch]:
         """This worker's part of the rows that were held out, or of a sample of a log that is kept for judging."""
@@ -111,52 +111,97 @@ class BatchLoader:
             held = self._shuffled_log(log, self._placed(log, position or Position())).held()
         else:
             return []
-        return list(self.batches(held, np.random.default_rng(0).permutation(len(held))))
+        rows, queries = self._order(held, [0])
+        batches = [batch for batch, _ in self._batches(held, rows, queries, False)]
+        return list(map(self._as_sampled, batches)) if everything and self._is_unsampled(held, rows) else batches
 
     def labels(self, block: Block) -> Array:
-        """It parses every cell, and so raises now what learning the rows would."""
+        """The first label's. It parses every cell, and so raises now what learning the rows would."""
         step, labels = max(PARSED_CELLS // len(self.columns), 1), [np.zeros(0, np.float32)]
         for first in range(0, len(block), step):
             rows = np.arange(first, min(first + step, len(block)))
             own, *_ = [parser(block, rows) for parser in self._parsers]
-            labels.append(own.labels)
+            labels.append(_first(own.labels))
         return np.concatenate(labels)
 
-    def batches(self, block: Block | Mixture, rows: Array, taught: bool = False) -> Iterator[Batch]:
+    def batches(self, block: Block, rows: Array) -> Iterator[Batch]:
+        """Of those rows, in that order."""
+        return (batch for batch, _ in self._batches(block, rows, None, False))
+
+    def _order(self, block: Block | Mixture, seed: list[int]) -> tuple[Array, Array | None]:
+        """The rows at random. If they are ranked, each query's are together, and their queries come too."""
+        random = np.random.default_rng(seed)
+        rows = random.permutation(len(block))
+        if not self._parser.query or not len(rows):
+            return rows, None
+        keys, parts = np.empty(len(rows), np.int64), _parts(block, rows)
+        for part, own, places in parts:
+            keys[places] = self._parser.queries(part, own)
+        _, queries, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        for part, own, places in parts:
+            for row in own[sizes[queries[places]] > MAX_QUERY_ROWS][:1]:
+                raise InputError(f"{part.place(row)}: its query has more than the limit of {MAX_QUERY_ROWS:,} rows")
+        order = np.argsort(random.permutation(len(sizes))[queries], kind="stable")
+        return rows[order], queries[order]
+
+    def _batches(
+        self, block: Block | Mixture, rows: Array, queries: Array | None, taught: bool
+    ) -> Iterator[tuple[Batch, int]]:
+        """This worker's share of each step, and the step's rows. Neither ends within a query."""
         rank, bounds = self._group.rank, np.cumsum([0, *self._group.shares])
         low, high = bounds[rank : rank + 2] / bounds[-1]
-        steps = (rows[start : start + self._batch] for start in range(0, len(rows), self._batch))
-        shares = [step[math.ceil(low * len(step)) : math.ceil(high * len(step))] for step in steps]
-        together = max(int(PARSED_CELLS / (high - low) / self._batch / len(self.columns)), 1)
+        starts, shares, first = None if queries is None else query_starts(queries), list[tuple[Array, int]](), 0
+
+        def cut(row: int) -> int:
+            return row if starts is None else int(starts[starts.searchsorted(row)])
+
+        while first < len(rows):
+            count = cut(min(first + self._batch, len(rows))) - first
+            shares.append((rows[cut(first + math.ceil(low * count)) : cut(first + math.ceil(high * count))], count))
+            first += count
+        step_rows = len(rows) / max(len(shares), 1) if starts is not None else self._batch
+        together = max(int(PARSED_CELLS / (high - low) / step_rows / len(self.columns)), 1)
         for first in range(0, len(shares), together):
-            own = np.concatenate(shares[first : first + together])
-            tokens, labels = (
-                self._read(block, own, taught) if isinstance(block, Block) else self._mix(block, own, taught)
-            )
-            start = 0
-            for share in shares[first : first + together]:
-                yield batch_of(tokens.between(start, start + len(share)), labels[start : start + len(share)])
-                start += len(share)
+            some, start = shares[first : first + together], 0
+            tokens, targets = self._mix(block, np.concatenate([share for share, _ in some]), taught)
+            for share, count in some:
+                end = start + len(share)
+                yield batch_of(tokens.between(start, end), *targets.at(slice(start, end))), count
+                start = end
 
     @property
     def _parsers(self) -> list[Parser]:
         return [self._parser, self._teacher[0]] if self._teacher else [self._parser]
 
-    def _read(self, block: Block, rows: Array, taught: bool) -> tuple[Tokens, Array]:
+    def _read(self, block: Block, rows: Array, taught: bool) -> tuple[Tokens, Targets]:
         parsed = self._parser(block, rows)
-        tokens, labels = self._transform(parsed), parsed.labels
         if self._teacher and taught:
-            parser, scorer = self._teacher
-            labels += TEACHER_SHARE * (scorer(scorer.transform(parser(block, rows))) - labels)
-        return tokens, labels
+            (parser, scorer), rate = self._teacher, self._label.negative_rate if self._label else 1
+            scores, labels = scorer(scorer.transform(parser(block, rows))), parsed.labels
+            labels += TEACHER_SHARE * ((scores / (scores + rate * (1 - scores)) if rate < 1 else scores) - labels)
+        return self._transform(parsed), parsed.targets
 
-    def _mix(self, mixture: Mixture, rows: Array, taught: bool) -> tuple[Tokens, Array]:
-        read = [(*self._read(block, own, taught), places) for block, own, places in mixture.by_block(rows)]
-        tokens, labels, places = zip(*read, strict=True)
+    def _mix(self, block: Block | Mixture, rows: Array, taught: bool) -> tuple[Tokens, Targets]:
+        read = [(*self._read(part, own, taught), places) for part, own, places in _parts(block, rows)]
+        tokens, targets, places = zip(*read, strict=True)
         if len(read) == 1:
-            return tokens[0], labels[0]
+            return tokens[0], targets[0]
         order = np.concatenate(places).argsort()
-        return taken(joined(tokens), order), np.concatenate(labels)[order]
+        return taken(joined(tokens), order), Targets.joined(targets).at(order)
+
+    def _is_unsampled(self, held: Mixture, rows: Array) -> bool:
+        """A validation file may have kept all its negatives. Its odds are then nearer the true ones than the log's."""
+        if not (label := self._label) or label.negative_rate == 1 or not len(rows):
+            return False
+        share = float(_first(self._mix(held, rows[:ODDS_ROWS], False)[1].labels).mean())
+        return share * (1 - label.center) < (1 - share) * label.center * math.sqrt(label.negative_rate)
+
+    def _as_sampled(self, batch: Batch) -> Batch:
+        """With its negatives weighted down to the share that the log kept."""
+        assert self._label is not None
+        kept = np.where(_first(batch.labels) > 0, 1, self._label.negative_rate).astype(np.float32)
+        weights = kept if batch.targets.weights is None else kept * batch.targets.weights
+        return batch._replace(targets=batch.targets._replace(weights=weights))
 
     def _placed(self, log: Log, position: Position) -> Position:
         if position.parts:
@@ -171,42 +216,13 @@ class BatchLoader:
         return self._shuffled[1]
 
 
-def batch_of(tokens: Tokens, labels: Array) -> Batch:
-    return Batch(tokens, *index.distinct(tokens.keys), labels)
+def batch_of(tokens: Tokens, labels: Array, weights: Array | None = None, queries: Array | None = None) -> Batch:
+    return Batch(tokens, *index.distinct(tokens.keys), Targets(labels, weights, queries))
 
 
-class Ahead(Generic[Item]):
-    """Runs a generator in a thread, some items ahead. What it raises is raised in order, where the items are taken."""
+def _parts(block: Block | Mixture, rows: Array) -> list[tuple[Block, Array, Array]]:
+    return [(block, rows, np.arange(len(rows)))] if isinstance(block, Block) else list(block.by_block(rows))
 
-    def __init__(self, items: Iterable[Item], most: int = QUEUED_STEPS) -> None:
-        self._queue: queue.Queue[tuple[Item] | BaseException] = queue.Queue(most)
-        self._closed, self.waited_s = False, 0.0
-        self._thread = threading.Thread(target=self._fill, args=(iter(items),), daemon=True)
 
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._closed = True
-        while self._thread.is_alive():
-            with suppress(queue.Empty):
-                self._queue.get(timeout=0.01)
-
-    def __iter__(self) -> Iterator[Item]:
-        while True:
-            start_s = time.perf_counter()
-            item = self._queue.get()
-            self.waited_s += time.perf_counter() - start_s
-            if isinstance(item, StopIteration):
-                return
-            if isinstance(item, BaseException):
-                raise item
-            yield item[0]
-
-    def _fill(self, items: Iterator[Item]) -> None:
-        try:
-            while not self._closed:
-                self._queue.put((next(items),))
-        except BaseException as error:
-            self._queue.put(error)
+def _first(labels: Array) -> Array:
+    return labels if labels.ndim == 1 else labels[:, 0]

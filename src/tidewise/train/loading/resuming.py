@@ -87,9 +87,15 @@ def _gone(position: Position, marks: dict[str, Mark]) -> list[str]:
 
 
 def _noting_classes(blocks: Iterator[Block], spec: Spec, classes: set[float]) -> Iterator[Block]:
-    """Two towers learn from positive rows alone, so for them it notes none."""
+    """Two towers learn from positive rows alone, and numbers have no classes, so for those it notes none."""
     for block in blocks:
-        if spec.label and len(block) and len(classes) < 2 and "item" not in spec.towers:
-            chunk = Chunk(block, np.arange(len(block)), [spec.label.column.strip().casefold()])
+        if (
+            spec.label
+            and spec.label.kind == "classes"
+            and len(block)
+            and len(classes) < 2
+            and "item" not in spec.towers
+        ):
+            chunk = Chunk(block, np.arange(len(block)), [spec.label.source])
             classes.update(np.unique(chunk.labels(spec.label)).tolist())
         yield block

@@ -2,7 +2,8 @@
 
 Each row is dealt at random to one of enough buckets that a bucket fits in memory. A pass takes the buckets one at a
 time, and shuffles each. The deal depends only on the seed and the row's number, so every worker finds the same buckets.
-With more than one they are written to disk, once, by whichever process needs them first.
+The rows of a query that is ranked are dealt by its key, and so stay together.
+With more than one bucket they are written to disk, once, by whichever process needs them first.
 """
 
 import errno
@@ -88,7 +89,8 @@ class ShuffledLog:
             self._folder = Path(self._scratch.name)
         parts = [part.model_dump() for part in self._position.parts]
         terms = VERSION, parts, self._position.held_among, self._held_share, self._buckets, self._salt, self._columns
-        return self._folder / hashlib.sha256(repr(terms).encode()).hexdigest()[:16]
+        ranked = self._parsers[0].query
+        return self._folder / hashlib.sha256(repr((terms, ranked)).encode()).hexdigest()[:16]
 
     def _dealt(self, sources: list[Source]) -> Iterator[tuple[Block, int, Array]]:
         """Each block, its part's number and its rows' buckets. It adds each part's source to `sources`."""
@@ -99,9 +101,10 @@ class ShuffledLog:
                 for parser in self._parsers:
                     parser.settle(block)
                 ordinals, before = before + np.arange(len(block)), before + len(block)
-                held = index.shard_of(ordinals, 2**20) < self._held_share * 2**20
+                lots = self._parsers[0].queries(block, np.arange(len(block))) if self._parsers[0].query else ordinals
+                held = index.shard_of(lots, 2**20) < self._held_share * 2**20
                 held &= ordinals < self._position.held_among
-                yield block, number, np.where(held, HELD, index.shard_of(ordinals + self._salt, self._buckets))
+                yield block, number, np.where(held, HELD, index.shard_of(lots + self._salt, self._buckets))
 
     def _select(self, bucket: int) -> Mixture:
         sources = list[Source]()

@@ -29,7 +29,8 @@ class Follower:
     def __init__(self, job: Job, trainer: Trainer, log: Log, group: Group) -> None:
         self._job, self._trainer, self._log, self._group = job, trainer, log, group
         self._keys = {*trainer.loader.columns, ""}
-        self._ranks, self._waiting = "item" not in trainer.spec.towers, False
+        kinds = [each.kind for each in trainer.spec.labels]
+        self._classifies, self._waiting = "item" not in trainer.spec.towers and kinds[:1] == ["classes"], False
         self._classes, self._long_runs = set[float](), dict[float, int]()
         self.fault: InputError | None = None
         """A bad row, which ends the following once the blocks before it are learned."""
@@ -68,7 +69,7 @@ class Follower:
         self._classes.clear()
         marks, blocks = self._log.unread(self._trainer.position.marks)
         parts = self._log.parts(self._checked(blocks))
-        lopsided = self._ranks and len(self._classes) == 1 and sum(part.rows for part in parts) >= LOPSIDED_ROWS
+        lopsided = self._classifies and len(self._classes) == 1 and sum(part.rows for part in parts) >= LOPSIDED_ROWS
         if lopsided and not self._waiting:
             self._group.note(f"The new rows in {self._job.data} all have one label; waiting for some with the other")
         self._waiting = lopsided
@@ -83,8 +84,8 @@ class Follower:
         try:
             for block in blocks:
                 labels = self._trainer.loader.labels(block)
-                self._classes.update(np.unique(labels).tolist())
-                if self._ranks and isinstance(self._log, Pipe):
+                self._classes.update(np.unique(labels).tolist() if self._classifies else ())
+                if self._classifies and isinstance(self._log, Pipe):
                     self._refuse_sorted(block, labels)
                 if block.source.layout.kind == "json" and not self._job.spec:
                     self._tell_of_keys(block)

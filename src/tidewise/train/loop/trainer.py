@@ -15,17 +15,20 @@ from tidewise.contracts import checkpoint as stored
 from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.checkpoint import Checkpoint, Course
 from tidewise.contracts.position import Position
+from tidewise.contracts.spec import Spec
 from tidewise.contracts.stores import mirror
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.store import EmbeddingStore
 from tidewise.train.job import Job, Start
 from tidewise.train.learner import Batch
-from tidewise.train.loading.loader import Ahead, BatchLoader, Step
+from tidewise.train.loading.ahead import Ahead
+from tidewise.train.loading.loader import BatchLoader, Step
 from tidewise.train.loading.shuffling import FOLDER as SHUFFLED
 from tidewise.train.loading.stepping import fields_of, row_gradients
 from tidewise.train.loop.checkpointing import Checkpointer
 from tidewise.train.loop.progress import Progress
 from tidewise.train.loop.stopping import EarlyStopping
+from tidewise.train.objectives.objective import weight_of
 from tidewise.train.recipes import learner_of
 from tidewise.train.settings import settings_of
 
@@ -50,6 +53,7 @@ class StepTotals:
     """Since the workers last met."""
 
     loss: float = 0.0
+    weight: float = 0.0
     rows: float = 0.0
     waiting_s: float = 0.0
     table_s: float = 0.0
@@ -174,6 +178,7 @@ class Trainer:
         pushing_s = time.perf_counter()
         self._store.push(batch.keys, sums)
         self._own.loss += loss
+        self._own.weight += weight_of(batch.targets)
         self._own.rows += tokens.rows
         self._own.table_s += pulled_s - start_s + time.perf_counter() - pushing_s
         self.own_rows += tokens.rows
@@ -199,13 +204,15 @@ class Trainer:
         course.waiting_s += total.waiting_s / group.size
         course.table_s += total.table_s / group.size
         course.reducing_s += reducing_s / group.size
-        self._since_point += total.loss, total.rows
-        recent = float(self._since_point[0] / self._since_point[1])
+        self._since_point += total.loss, total.weight
+        recent = float(self._since_point[0] / (self._since_point[1] or 1))
         if not course.training_loss or course.rows >= CURVE_GROWTH * course.training_loss[-1][0]:
             course.training_loss.append((course.rows, recent))
             self._since_point[:] = 0
         group.note(
-            Progress(self.position.epoch, done, float(total.loss / total.rows), course.model_copy(), self.last_save)
+            Progress(
+                self.position.epoch, done, float(total.loss / (total.weight or 1)), course.model_copy(), self.last_save
+            )
         )
         if saving and not stopping and not ending:
             group.saving.clear()
@@ -226,17 +233,22 @@ class Trainer:
         self._store.flush()
         self._group.barrier()
         loss = sum(self.learner.loss(self.fields(batch, self._store.peek(batch.keys)), batch) for batch in held)
-        total, rows = self._group.sum(loss, sum(len(batch.labels) for batch in held))
-        return [float(total / rows)] if rows else []
+        total, weight = self._group.sum(loss, sum(weight_of(batch.targets) for batch in held))
+        return [float(total / weight)] if weight else []
 
     def _wants_more(self) -> bool:
         course, most, before = self.course, self._job.epochs, self.position.first_epoch
         if most and most <= before:  # all went to earlier rows, and the new ones get as many
             most += before
-        usual = MAX_EPOCHS if course.validation_loss and course.rows < ENOUGH_ROWS else 1
+        usual = MAX_EPOCHS if course.validation_loss and course.rows < enough_rows(self.spec) else 1
         if course.epochs >= (most or before + usual):
             return False
         return _idle_passes(course) < (SHORT_PATIENCE if course.steps < SHORT_STEPS * course.epochs else PATIENCE)
+
+
+def enough_rows(spec: Spec) -> int:
+    """Clicks are soon learned by heart. Numbers and grades go on gaining from more passes."""
+    return ENOUGH_ROWS * (1 if all(each.kind == "classes" for each in spec.labels) else 10)
 
 
 def _idle_passes(course: Course) -> int:

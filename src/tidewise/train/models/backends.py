@@ -7,10 +7,10 @@ from tidewise.train.settings import NetworkSettings
 
 
 def ranker(model: str, spec: Spec, settings: NetworkSettings, threads: int) -> Learner:
-    if settings.bf16 or has_gpu():
-        from tidewise.train.models.dense import Classifier
+    if settings.bf16 or spec.more_labels or has_gpu():
+        from tidewise.train.models.predictor import Predictor
 
-        return Classifier(model, spec, settings, threads)
+        return Predictor(model, spec, settings, threads)
     from tidewise.train.models.direct.ranking import Ranker
 
     return Ranker(model, spec, settings, threads)

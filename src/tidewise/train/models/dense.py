@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
@@ -15,7 +14,6 @@ from tidewise.train.export.tracing import graph_of_fields
 from tidewise.train.learner import Batch
 from tidewise.train.models.adam import Adam
 from tidewise.train.models.allocator import keep_freed_memory
-from tidewise.train.models.networks import network_of
 from tidewise.train.settings import NetworkSettings
 
 
@@ -43,7 +41,7 @@ class Dense:
     def build(self, model: str, spec: Spec, settings: NetworkSettings) -> nn.Module:
         raise NotImplementedError
 
-    def objective(self, fields: Tensor, labels: Tensor, batch: Batch) -> Tensor:
+    def objective(self, fields: Tensor, batch: Batch) -> Tensor:
         raise NotImplementedError
 
     def served(self) -> nn.Module:
@@ -57,7 +55,7 @@ class Dense:
                 self.network.train()
             inputs = self._tensor(fields).requires_grad_()
             with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16):
-                total = self.objective(inputs, self._tensor(batch.labels), batch)
+                total = self.objective(inputs, batch)
             first, *rest = torch.autograd.grad(total, [inputs, *self._parameters], materialize_grads=True)
             loss, slopes = total.item(), first.contiguous().cpu().numpy()
             gradient = torch.cat([each.flatten() for each in rest]) if rest else gradient
@@ -68,7 +66,7 @@ class Dense:
     @torch.no_grad()
     def loss(self, fields: Array, batch: Batch) -> float:
         self.network.eval()
-        return self.objective(self._tensor(fields), self._tensor(batch.labels), batch).item() if len(fields) else 0.0
+        return self.objective(self._tensor(fields), batch).item() if len(fields) else 0.0
 
     @torch.no_grad()
     def scores(self, fields: Array) -> Array:
@@ -94,26 +92,3 @@ class Dense:
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self._device)
-
-
-class Classifier(Dense):
-    def build(self, model: str, spec: Spec, settings: NetworkSettings) -> nn.Module:
-        return network_of(model, spec.fields, settings.dim, settings.hidden)
-
-    def objective(self, fields: Tensor, labels: Tensor, batch: Batch) -> Tensor:
-        logits = self.network(fields)
-        if logits.shape not in (labels.shape, (*labels.shape, 1)):
-            raise InputError(f"the model gave the shape {tuple(logits.shape)}; expected one logit for each row")
-        return functional.binary_cross_entropy_with_logits(logits.reshape(-1).float(), labels, reduction="sum")
-
-    def served(self) -> nn.Module:
-        return _Chances(self.network)
-
-
-class _Chances(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, fields: Tensor) -> tuple[Tensor]:
-        return (self.network(fields).reshape(-1).sigmoid(),)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from tidewise.contracts.model import SCORE
 from tidewise.contracts.spec import Spec
-from tidewise.train.export.pairs import COUNTERS, TEMPERATURE, TINY, negatives_of
+from tidewise.train.export.pairs import COUNTERS, TEMPERATURE, TINY, negatives_of, pair_weights
 from tidewise.train.learner import Batch
 from tidewise.train.models.dense import Dense
 from tidewise.train.models.fused import ExpSums
@@ -46,7 +46,7 @@ class Retriever(Dense):
         self._spec, self._seen = spec, torch.zeros(COUNTERS + 1, dtype=torch.float64)
         return Towers(spec, settings.dim, settings.hidden)
 
-    def objective(self, fields: Tensor, labels: Tensor, batch: Batch) -> Tensor:
+    def objective(self, fields: Tensor, batch: Batch) -> Tensor:
         cosines, users, items = self.network(fields)
         drawn = negatives_of(self._spec, batch.tokens, self._seen.numpy(), self.network.training)
         places, weights = self._tensor(drawn.places), self._tensor(drawn.weights)
@@ -57,7 +57,9 @@ class Retriever(Dense):
         with torch.autocast(fields.device.type, enabled=False):
             skipped = own, places[own]  # a row's own item is no negative
             others = ExpSums.apply(users.float() / TEMPERATURE, negatives, weights, skipped) + TINY  # type: ignore[no-untyped-call, unused-ignore]
-        return (functional.softplus(others.log() - cosines / TEMPERATURE) * labels).sum()
+        return (
+            functional.softplus(others.log() - cosines / TEMPERATURE) * self._tensor(pair_weights(batch.targets))
+        ).sum()
 
     def served(self) -> nn.Module:
         return self.network

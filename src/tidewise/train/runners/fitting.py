@@ -7,8 +7,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import accumulate, count
 from pathlib import Path
 
-import numpy as np
-
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints
@@ -23,7 +21,7 @@ from tidewise.train.embedding.shard import Shard
 from tidewise.train.embedding.store import EmbeddingStore, LocalStore
 from tidewise.train.export.bundle import bundle_of, with_int8
 from tidewise.train.export.output import writing
-from tidewise.train.export.quality import Quality, ranking_quality, retrieval_quality
+from tidewise.train.export.quality import Quality, retrieval_quality, scored
 from tidewise.train.job import Job, Start, afresh, resumed
 from tidewise.train.loading.loader import BatchLoader
 from tidewise.train.loading.shuffling import FOLDER as SHUFFLED
@@ -34,6 +32,7 @@ from tidewise.train.outcome import Outcome, StoppedError
 from tidewise.train.recipes import MODELS, learner_of, recipe_of
 from tidewise.train.runners.scheduler import Scheduler
 from tidewise.train.settings import settings_of
+from tidewise.train.specs.describing import scores_text, targets_text
 from tidewise.train.specs.labels import OneClassError
 
 FOLLOWED_SAMPLE_ROWS = 100  # a spec is not inferred from fewer, while more may come
@@ -66,10 +65,7 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
         if first:
             stack.enter_context(writing(job.out, start.checkpoint.spec, job.spec, resuming=bool(start.folder)))
             stack.enter_context(_dropping_the_copy(job.out))
-            if (label := start.checkpoint.spec.label) and (job.follow or job.epochs == 0):  # these print no figures
-                launcher.note(label.meaning(recipe_of(job.model).towers))
-            for finding in start.checkpoint.findings if job.follow or job.epochs == 0 else ():
-                launcher.note(finding)
+            announce(job, start.checkpoint, launcher.note)
         if job.epochs == 0:
             return None
         say = launcher.note if first else lambda _: None
@@ -102,6 +98,13 @@ def _fit(job: Job, launcher: Group, scheduler: Scheduler) -> Outcome | None:
             where = f"at a checkpoint in {job.out}; go on with --resume" if checkpoints(job.out) else "before any step"
             raise StoppedError(f"stopped {where}")
         return _conclude(job, last, launcher.note) if first else None
+
+
+def announce(job: Job, checkpoint: Checkpoint, say: Callable[[str], None]) -> None:
+    """Say what will be learned. A run that ends with no figures says now what others say beside those."""
+    closing = [scores_text(checkpoint.spec), *checkpoint.findings] if job.follow or job.epochs == 0 else []
+    for text in filter(None, [targets_text(checkpoint.spec), *closing]):
+        say(text)
 
 
 def _shuffled(job: Job, start: Start, launcher: Group) -> bool:
@@ -176,10 +179,8 @@ def _conclude(job: Job, last: Path, say: Callable[[str], None]) -> Outcome:
     if held and recipe_of(job.model).towers:
         quality = retrieval_quality(scorer, held)
     elif held:
-        scores = np.concatenate([scorer(batch.tokens) for batch in held])
-        quality = ranking_quality(np.concatenate([batch.labels for batch in held]), scores)
-        bundle, cost = with_int8(job.out, scorer, held, scores, say)
-        quality.figures |= {} if cost is None else {"int8_auc_loss": cost}
+        quality = scored(scorer, held)
+        bundle = with_int8(job.out, scorer, held, quality, say)
     bundle.publish(job.out)
     ids = len(scorer.layers[bundle.embeddings[0]].rows) - 1
     return Outcome(final, bundle, ids, sum(len(batch.labels) for batch in held), quality)
@@ -196,7 +197,9 @@ def _once_there_are_rows(job: Job, log: Log, launcher: Group) -> Start | None:
             if log.closed:
                 raise
         if not attempt:
-            launcher.note(f"Waiting for {'rows' if job.spec else f'{needed} rows, with both labels,'} in {job.data}")
+            launcher.note(
+                f"Waiting for {'rows' if job.spec else f'{needed} rows, with labels that differ,'} in {job.data}"
+            )
         if launcher.stopping.wait(POLL_S):
             break
     return None

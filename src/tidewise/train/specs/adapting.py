@@ -1,8 +1,10 @@
 """What a model changes in a spec. One that the user wrote is only completed."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
+from tidewise._errors import InputError
 from tidewise.contracts.spec import Feature, Spec
 from tidewise.train.specs.inference import ITEMS
 
@@ -50,3 +52,13 @@ def with_histories(spec: Spec, inferred: bool) -> Spec:
         for each in spec.features
     )
     return spec.with_features(features)
+
+
+def with_chain(spec: Spec, inferred: bool) -> Spec:
+    """Each label can be positive only if the one before it is, unless the spec says which follow which."""
+    if not spec.more_labels or any(each.kind != "classes" for each in spec.labels):
+        raise InputError("esmm needs labels of two classes, in their order, such as --label click,converted")
+    if any(each.given for each in spec.labels):
+        return spec
+    chained = tuple(later.model_copy(update={"given": earlier.column}) for earlier, later in pairwise(spec.labels))
+    return spec.changed(more_labels=chained)

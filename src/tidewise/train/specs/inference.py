@@ -1,13 +1,14 @@
 """A spec, worked out from a sample of a log's rows."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
 from tidewise._errors import InputError
-from tidewise.contracts.spec import LIST_SEPARATOR, Feature, Label, Spec, Tower
+from tidewise.contracts.spec import LIST_SEPARATOR, Feature, Spec, Tower
+from tidewise.contracts.target import Label
 from tidewise.data.stream.blocks import MAX_VALUED, Block, Source
 from tidewise.data.stream.objects import VALUES
 from tidewise.data.stream.sampling import Sample
@@ -35,8 +36,13 @@ def column_named(block: Block | Source, given: str | None, usual: Sequence[str],
     return source.names[source.place_of(found)].strip()
 
 
-def infer_spec(rows: Sample | Block, label: Label | None, pair: tuple[str, str] | None = None) -> Spec:
-    """`pair` names the user's and the item's columns. Another column joins the tower whose column settles it."""
+def infer_spec(
+    rows: Sample | Block, label: Label | None, pair: tuple[str, str] | None = None, spared: Collection[str] = ()
+) -> Spec:
+    """`pair` names the user's and the item's columns. Another column joins the tower whose column settles it.
+
+    Like the label, the `spared` columns are no features.
+    """
     sample = rows if isinstance(rows, Sample) else Sample([rows])
     source = sample.source
     assert source is not None
@@ -44,7 +50,7 @@ def infer_spec(rows: Sample | Block, label: Label | None, pair: tuple[str, str] 
         return Spec(label=label, features=(Feature(name="features", kind="sparse", fields=SPARSE_FIELDS),))
     names = [name.strip() for name in source.names if name.strip() and (not label or name.strip() != label.column)]
     aligned, features = sample.aligned() if pair else {}, []
-    for name in names:
+    for name in (name for name in names if name.casefold() not in spared):
         tower = _tower(name, aligned, pair) if pair else None
         if tower or not pair:
             features += [Feature(**each, tower=tower) for each in _features(name, sample, name in (pair or ()))]

@@ -1,4 +1,4 @@
-"""A label's two classes, and which of them a score is the chance of."""
+"""A label's kind and scale; or its two classes, and which of them a score is the chance of."""
 
 import re
 from collections import Counter
@@ -7,14 +7,21 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tidewise._errors import InputError
-from tidewise.contracts.spec import Label
+from tidewise.contracts.arrays import Array
+from tidewise.contracts.target import MAX_GRADE, Label, Target
+from tidewise.data.cells.numbers import ABSENT
 from tidewise.data.stream.blocks import Block
 from tidewise.data.stream.parsing import Chunk, class_of
+from tidewise.train.specs.columns import MOSTLY, numbers_in
 
 YES = {"true", "t", "yes", "y", "positive", "pos", "on", "+", "click", "clicked", "converted"}
 NO = {"false", "f", "no", "n", "negative", "neg", "off", "-", "none"}
 NEGATION = re.compile(r"(no|not|non|did[\W_]?not|didn'?t)[\W_]")
 JOINED_NEGATIONS = ("no", "not", "non", "un")
+GRADES = {(float(grade), "") for grade in range(MAX_GRADE + 1)}
+MAX_STRAYS, STRAY_SHARE = 2, 0.01  # different values beside two classes, and their share of the rows
+SKEWED = 2.0  # the skewness of the exponential distribution
+SCALE_POINTS, ROWS_A_POINT = 21, 20  # so few values, each so common, are a whole scale
 
 
 class OneClassError(InputError):
@@ -22,13 +29,74 @@ class OneClassError(InputError):
 
 
 def infer_label(blocks: Iterable[Block], column: str, positive: str | None) -> Label:
+    """Of two classes."""
+    return label_of(counted(blocks, column), column, positive)
+
+
+def counted(blocks: Iterable[Block], column: str) -> Counter[str]:
+    """The column's cells, until there are too many different ones for classes."""
     counts, name = Counter[str](), column.casefold()
     for block in filter(None, blocks):
         found = Chunk(block, np.arange(len(block)), [name]).text(name).value_counts()
         counts.update(dict(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)))
-        if len(counts) > 1000:  # it is no label, and the first row with a third value will say so
+        if len(counts) > 1000:
             break
-    return label_of(counts, column, positive)
+    return counts
+
+
+def label_for(cells: Counter[str], column: str, kind: Target | None, positive: str | None, mark: str | None) -> Label:
+    """Without a `kind`, the one that the cells show. `mark` is the file's decimal mark."""
+    cells = Counter({text: count for text, count in cells.items() if text and (text not in ABSENT or len(cells) <= 2)})
+    classes = Counter[tuple[float, str]]()
+    for text, count in cells.items():
+        classes[class_of(text)] += count
+    if len(classes) < 2 or kind == "classes":
+        return label_of(cells, column, positive)
+    if kind == "rank" and len(classes) == 2 and (positive or not set(classes) <= GRADES):
+        return label_of(cells, column, positive).model_copy(update={"kind": kind})
+    found = numbers_in(Counter({text: count for text, count in cells.items() if re.search(r"\d", text)}), mark)
+    values = np.array([value for text, value in found.values.items() for _ in range(cells[text])] if found else [])
+    numeric = found is not None and len(values := values[np.isfinite(values)]) >= MOSTLY * cells.total() - 1
+    if kind is None and (not numeric or positive or column.casefold() == "class" or _two_and_strays(classes)):
+        return label_of(cells, column, positive)
+    if not (found and numeric and np.ptp(values)):
+        raise InputError(f"--target is {kind}, and the label {column!r} does not hold numbers that differ")
+    if positive:
+        raise InputError(f"--positive is for a label of two classes, and not for --target {kind}")
+    return _numeric(column, kind or _kind_of(values), values, found.settings.get("unit", ""))
+
+
+def is_graded(cells: Counter[str]) -> bool:
+    """It has three grades or more, and nothing else."""
+    classes = {class_of(text) for text in cells if text}
+    return len(classes) > 2 and classes <= GRADES
+
+
+def _two_and_strays(classes: Counter[tuple[float, str]]) -> bool:
+    """A slip in a column of 0 and 1 must be refused by its line, and not turn the task into a regression."""
+    strays = classes.total() - sum(count for _, count in classes.most_common(2))
+    return len(classes) <= 2 + MAX_STRAYS and strays <= max(STRAY_SHARE * classes.total(), 1)
+
+
+def _kind_of(values: Array) -> Target:
+    if values.min() < 0:
+        return "number"
+    if values.max() <= 1:
+        return "rate"
+    return "amount" if np.mean((values - values.mean()) ** 3) > SKEWED * values.std() ** 3 else "number"
+
+
+def _numeric(column: str, kind: Target, values: Array, unit: str) -> Label:
+    if kind == "rank":
+        return Label(column=column, kind=kind)
+    low, high, different = float(values.min()), float(values.max()), len(np.unique(values))
+    if (kind != "number" and low < 0) or (kind == "rate" and high > 1):
+        raise InputError(f"the label {column!r} runs from {low:g} to {high:g}, so it is no {kind}; use --target number")
+    on_a_scale = kind == "number" and different <= min(SCALE_POINTS, len(values) / ROWS_A_POINT)
+    center, scale = float(f"{values.mean():.9g}"), float(f"{values.std():.4g}")
+    return Label(
+        column=column, kind=kind, center=center, scale=scale, unit=unit, bounds=(low, high) if on_a_scale else None
+    )
 
 
 def label_of(cells: Counter[str], column: str, positive: str | None) -> Label:
@@ -40,7 +108,7 @@ def label_of(cells: Counter[str], column: str, positive: str | None) -> Label:
             texts.setdefault(class_of(text), text)
     if len(counts) < 2:
         found = f"is {texts.popitem()[1]!r} in every row" if texts else "is empty"
-        raise OneClassError(f"the label {column!r} {found}; training needs rows of two classes")
+        raise OneClassError(f"the label {column!r} {found}; training needs rows of two classes, or numbers that differ")
     negative, positive = in_order([texts[each] for each, _ in counts.most_common(2)], column, positive)
     return Label(column=column, negative=negative, positive=positive)
 

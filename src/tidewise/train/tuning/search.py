@@ -25,11 +25,13 @@ from tidewise.data.stream.log import Log
 from tidewise.scoring.scorer import Scorer
 from tidewise.train import dispatch
 from tidewise.train.distributed.group import Group
+from tidewise.train.export.quality import merit_of
 from tidewise.train.job import Job, afresh
 from tidewise.train.loading.loader import BatchLoader
 from tidewise.train.outcome import Outcome, StoppedError
 from tidewise.train.recipes import recipe_of
 from tidewise.train.settings import Settings, settings_of
+from tidewise.train.specs.targets import TargetOptions
 from tidewise.train.tuning.spaces import EPOCHS, distribution, nearest, space_of, value_of
 
 JOURNAL, VERSION = "study.jsonl", 1
@@ -38,7 +40,6 @@ RANDOM_TRIALS = 6  # before the sampler has enough to go by
 RECENT, HOPE = 0.3, 0.7
 """A trial is given up unless the pace of its RECENT passes would bring it into the lead: within HOPE times as many
 again, or by the pass at which the leader was best."""
-MERITS = {"auc": 0.5, "recall_at_10": 0.0}  # what a frontier is judged by, and what chance alone gets of it
 TIMED_ROWS, TIMINGS = 1000, 7
 
 
@@ -76,7 +77,7 @@ class Search:
             if spec:
                 with replacing(job.out / TRIALS_SPEC) as draft:
                     draft.write_text(self.study.user_attrs["spec"], encoding="utf-8")
-                self.job = replace(job, spec=job.out / TRIALS_SPEC, label=None, positive=None)
+                self.job = replace(job, spec=job.out / TRIALS_SPEC, **TargetOptions()._asdict())
             if not self.study.trials:
                 self.study.enqueue_trial(nearest(self.space, defaults))
 
@@ -178,8 +179,8 @@ class Search:
         return values if values and all(map(math.isfinite, values)) else None
 
     def _values(self, outcome: Outcome, job: Job) -> list[float]:
-        merit = next((outcome.quality.figures[name] for name in MERITS if name in outcome.quality.figures), None)
-        if not outcome.held_rows or (self.frontier and merit is None):
+        merit = outcome.quality.figures.get(merit_of(outcome.quality.figures) or "")
+        if not outcome.checkpoint.course.validation_loss or (self.frontier and merit is None):
             raise InputError(f"too few rows of {job.data} are held out to judge a trial; raise --holdout")
         if merit is not None and self.frontier:
             return [merit, _serving_ms(job, outcome.bundle)]
@@ -208,6 +209,10 @@ class Search:
             "--spec": job.spec and Spec.load(job.spec).text(),
             "--label, --positive, --user or --item": [job.label, job.positive, job.user, job.item],
             "--columns": job.columns,
+            "--target": job.target,
+            "--weight": job.weight,
+            "--query": job.query,
+            "--negative-rate": job.negative_rate,
             "--holdout": job.held_share,
             "--epochs": job.epochs,
             "--set": settings_of(job.settings).model_dump(mode="json", exclude_unset=True),

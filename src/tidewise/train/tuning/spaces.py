@@ -20,6 +20,8 @@ SPACES = {
     "fm": FM,
     "deepfm": DEEP,
     "dcn": DEEP,
+    "mmoe": {**DEEP, "experts": "1/2/4/8"},
+    "esmm": DEEP,
     "dssm": {
         "lr": "0.02..0.5",
         "damping": "0.01..10",

@@ -12,9 +12,10 @@ from tidewise.contracts.model import CURVES, RESULTS, Bundle
 from tidewise.contracts.output import Output
 from tidewise.contracts.spec import Spec
 from tidewise.train.export.output import writing
-from tidewise.train.tuning.search import MERITS, Search
+from tidewise.train.export.quality import MERITS, merit_of
+from tidewise.train.tuning.search import Search
 
-LEAST_GAIN = 0.001  # of AUC or recall; a dearer tier that adds less is within the noise
+LEAST_GAIN = 0.001  # of AUC, recall, R² or NDCG; a dearer tier that adds less is within the noise
 
 
 def publish(search: Search) -> list[FrozenTrial]:
@@ -34,7 +35,8 @@ def publish(search: Search) -> list[FrozenTrial]:
         if (results := Output(best).place_for(RESULTS)).exists():
             Output(out).write(RESULTS, partial(shutil.copyfile, results))
     if search.frontier:
-        chance = next(base for name, base in MERITS.items() if name in tiers[-1].user_attrs["figures"])
+        figures = tiers[-1].user_attrs["figures"]
+        chance = figures.get("random_ndcg_at_10", MERITS[str(merit_of(figures))])
         lifts = [max(each.values[0] - chance, 1e-9) for each in tiers]
         overall = Curve(values=tuple(lift / lifts[-1] for lift in lifts), costs=tuple(each.values[1] for each in tiers))
         curves = CurvesFile(

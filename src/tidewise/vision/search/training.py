@@ -20,7 +20,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.images import SearchModel
 from tidewise.train.distributed.group import Group
-from tidewise.train.loading.loader import Ahead
+from tidewise.train.loading.ahead import Ahead
 from tidewise.vision.export import graph_of
 from tidewise.vision.local import FEATURES, WHITENED_PICTURES, backbone_graph, squared, whitening_of
 from tidewise.vision.pictures import open_picture

@@ -19,7 +19,7 @@ from tidewise.contracts.arrays import Array, read_arrays, write_arrays
 from tidewise.contracts.durable import replacing
 from tidewise.contracts.images import TextModel
 from tidewise.train.distributed.group import Group
-from tidewise.train.loading.loader import Ahead
+from tidewise.train.loading.ahead import Ahead
 from tidewise.vision.export import graph_of
 from tidewise.vision.pictures import fitted, open_picture
 from tidewise.vision.running import checked_side

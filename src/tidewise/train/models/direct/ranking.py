@@ -1,23 +1,25 @@
-"""The twin of `networks.Fm` and `networks.DeepFm`."""
+"""The twin of `networks.Fm` and `networks.DeepFm`, for one label."""
 
 import numpy as np
 
 from tidewise._compiled import kernel
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.model import INPUT, SCORE
+from tidewise.contracts.model import INPUT
 from tidewise.contracts.spec import Spec
+from tidewise.contracts.target import query_starts
 from tidewise.features.lanes import add_scaled
 from tidewise.train.distributed.group import Group
 from tidewise.train.export.graphs import Graph
 from tidewise.train.learner import Batch
 from tidewise.train.models.direct.weights import Named, Perceptron, Weights
-from tidewise.train.models.linear import log_loss, sigmoid
+from tidewise.train.objectives.objective import Objective
 from tidewise.train.settings import NetworkSettings
 
 
 class Ranker(Weights):
     def __init__(self, model: str, spec: Spec, settings: NetworkSettings, threads: int) -> None:
         self._shape, self._width = (spec.fields, settings.dim), spec.fields * settings.dim
+        self._objective = Objective(spec)
         self._deep = Perceptron("deep", [self._width, *settings.hidden, 1]) if model == "deepfm" else None
         deep = self._deep.first_values(np.random.default_rng(settings.seed)) if self._deep else {}
         super().__init__({"bias": np.zeros(()), **deep}, {}, settings, threads)
@@ -27,25 +29,26 @@ class Ranker(Weights):
 
         def learn(part: slice, gradients: Named) -> float:
             logits, totals, layers = self._forward(fields[part])
-            slopes = sigmoid(logits) - batch.labels[part]
+            loss, slopes = self._objective(logits, batch.targets.at(part))
             gradients["bias"][...] += slopes.sum()
             if self._deep:
                 flat = gradient[part].reshape(-1, self._width)
                 self._deep.backward(self.values, gradients, layers, slopes[:, None], flat)
             add_fm_gradient(fields[part], totals, slopes, gradient[part])
-            return log_loss(logits, batch.labels[part])
+            return loss
 
-        loss = sum(self.in_parts(len(fields), learn))
+        loss = sum(self.in_parts(len(fields), learn, _whole_queries(batch)))
         self.update(group)
         return loss, gradient
 
     def loss(self, fields: Array, batch: Batch) -> float:
-        return sum(
-            self.in_parts(len(fields), lambda own, _: log_loss(self._forward(fields[own])[0], batch.labels[own]))
-        )
+        def judge(part: slice, _: Named) -> float:
+            return self._objective(self._forward(fields[part])[0], batch.targets.at(part))[0]
+
+        return sum(self.in_parts(len(fields), judge, _whole_queries(batch)))
 
     def scores(self, fields: Array) -> Array:
-        return sigmoid(self._forward(fields)[0])
+        return self._objective.scores(self._forward(fields)[0])
 
     def graph(self) -> bytes:
         graph, (count, dim) = Graph(*self._shape), self._shape
@@ -63,13 +66,16 @@ class Ranker(Weights):
         if self._deep:
             deep = self._deep.export(self.values, graph, graph.reshaped(INPUT, self._width))
             logits = graph("Add", logits, graph.reshaped(deep))
-        graph.output(SCORE, graph("Sigmoid", logits))
-        return bytes(graph)
+        return self._objective.export(graph, logits)
 
     def _forward(self, fields: Array) -> tuple[Array, Array, list[Array]]:
         logits, totals = fm_term(fields)
         layers = self._deep.forward(self.values, fields.reshape(-1, self._width)) if self._deep else []
         return logits + self.values["bias"] + (layers[-1][:, 0] if layers else 0), totals, layers
+
+
+def _whole_queries(batch: Batch) -> Array | None:
+    return None if batch.targets.queries is None else query_starts(batch.targets.queries)
 
 
 @kernel

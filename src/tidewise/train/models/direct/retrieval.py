@@ -11,7 +11,7 @@ from tidewise.contracts.spec import Spec
 from tidewise.features.lanes import add_scaled
 from tidewise.train.distributed.group import Group
 from tidewise.train.export.graphs import Graph
-from tidewise.train.export.pairs import COUNTERS, TEMPERATURE, TINY, Negatives, negatives_of
+from tidewise.train.export.pairs import COUNTERS, TEMPERATURE, TINY, Negatives, negatives_of, pair_weights
 from tidewise.train.learner import Batch
 from tidewise.train.models.direct.weights import Named, Perceptron, Weights
 from tidewise.train.settings import NetworkSettings
@@ -86,7 +86,11 @@ class TwoTowers(Weights):
         self, fields: Array, batch: Batch, drawn: Negatives, items: Array, out: Array | None, part: slice, sums: Named
     ) -> tuple[float, slice, Array, Array]:
         """Some rows' loss, and its gradients for their own items and for the negatives."""
-        rows, places, labels = np.arange(part.start, part.stop), drawn.places[part], batch.labels[part]
+        rows, places, labels = (
+            np.arange(part.start, part.stop),
+            drawn.places[part],
+            pair_weights(batch.targets.at(part)),
+        )
         raised, own, negatives = self._raise(fields, 0, rows), items[places], items[: len(drawn.weights)]
         users = raised.units * np.float32(1 / TEMPERATURE)
         powers = users @ negatives.T

@@ -91,11 +91,17 @@ class Weights:
         for name, array in own.items():
             array[...] = state[name]
 
-    def in_parts(self, rows: int, work: Callable[[slice, Named], Result]) -> list[Result]:
-        """Call `work(part, gradients)` on the threads. Which one gets a part is fixed, so that sums repeat."""
+    def in_parts(self, rows: int, work: Callable[[slice, Named], Result], cuts: Array | None = None) -> list[Result]:
+        """Call `work(part, gradients)` on the threads. Which one gets a part is fixed, so that sums repeat.
+
+        With `cuts`, a part begins only at one of those rows.
+        """
         threads = len(self._gradients)
         count = min(threads * math.ceil(rows / threads / PART_ROWS), math.ceil(rows / 64))
-        parts = [slice(rows * at // count, rows * (at + 1) // count) for at in range(count)]
+        bounds = [rows * at // max(count, 1) for at in range(count + 1)]
+        parts = [
+            slice(*each) for each in pairwise(bounds if cuts is None else np.unique(cuts[cuts.searchsorted(bounds)]))
+        ]
 
         def run(thread: int) -> list[Result]:
             return [work(part, self._named_gradients[thread]) for part in parts[thread::threads]]

@@ -11,18 +11,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, distributed
-from torch.nn import functional
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.model import SCORE
 from tidewise.contracts.spec import Spec
+from tidewise.contracts.target import Targets
 from tidewise.train.distributed.group import Group
-from tidewise.train.export.tracing import graph_of_fields
 from tidewise.train.learner import Batch
 from tidewise.train.models.adam import Adam
-from tidewise.train.models.dense import _Chances
 from tidewise.train.models.mesh.network import Transformer
+from tidewise.train.models.predictor import graph_of, loss_of
+from tidewise.train.objectives.objective import Objective
 from tidewise.train.settings import TransformerSettings
 
 AXES = ("data", "pipeline", "tensor")  # tensor parallelism talks most, so its workers are neighbours
@@ -36,11 +35,15 @@ class MeshLearner:
     def __init__(self, model: str, spec: Spec, settings: TransformerSettings, threads: int) -> None:
         torch.set_num_threads(threads)
         self._spec, self._settings, self._device = spec, settings, torch.device(Group().device)
-        self._bf16 = bool(settings.bf16)
+        self._bf16, self._objective, self._targets = bool(settings.bf16), Objective(spec), Targets(np.zeros(0))
         workers = distributed.get_world_size() if distributed.is_initialized() else 1
         fits = settings.mesh and math.prod(settings.mesh) == workers
         copies, self._slices, self._stages = settings.mesh if settings.mesh and fits else (workers, 1, 1)
         self.split = copies < workers
+        if self.split and spec.query:
+            raise InputError(
+                f"ranking keeps a query's rows together, so its mesh has only copies; use --mesh {workers}x1x1"
+            )
         self._mesh: Any = None
         self._schedule: Any = None
         self._stage = self._slice = 0
@@ -64,7 +67,7 @@ class MeshLearner:
 
     def step(self, fields: Array, batch: Batch, group: Group) -> tuple[float, Array]:
         self.network.zero_grad()
-        loss, slopes = self._run(fields, batch.labels, learning=True)
+        loss, slopes = self._run(fields, batch.targets, learning=True)
         flat = torch.cat([_local(each.grad).flatten() for each in self.network.parameters()])
         if not self.split:
             group.add_up(flat)
@@ -76,12 +79,11 @@ class MeshLearner:
 
     @torch.no_grad()
     def loss(self, fields: Array, batch: Batch) -> float:
-        return self._run(fields, batch.labels, learning=False)[0]
+        return self._run(fields, batch.targets, learning=False)[0]
 
     @torch.no_grad()
     def scores(self, fields: Array) -> Array:
-        scores: Array = self.network(self._tensor(fields)).sigmoid().cpu().numpy()
-        return scores
+        return self._objective.scores(self.network(self._tensor(fields)).cpu().numpy())
 
     def state(self) -> Mapping[str, Array]:
         """When split, all workers must ask, and only the first gets the whole."""
@@ -107,23 +109,26 @@ class MeshLearner:
         self._adam.steps.fill_(int(state["steps"].item()))
 
     def graph(self) -> bytes:
-        return graph_of_fields(_Chances(self.network), (self._spec.fields, self._settings.dim), [SCORE])
+        return graph_of(self.network, (self._spec.fields, self._settings.dim), self._objective)
 
     def _tensors(self) -> dict[str, Tensor]:
         parts = {"network": list(self._held.values()), "mean": self._adam.means, "squares": self._adam.squares}
         return {f"{part}.{name}": each for part in parts for name, each in zip(self._held, parts[part], strict=True)}
 
-    def _run(self, fields: Array, labels: Array, learning: bool) -> tuple[float, Array]:
+    def _run(self, fields: Array, targets: Targets, learning: bool) -> tuple[float, Array]:
         """This worker's share of the loss, and the gradient for its own rows."""
-        inputs, targets = self._tensor(fields), self._tensor(labels)
+        inputs, self._targets = self._tensor(fields), targets
         if self.split:
-            inputs, targets = self._pooled(inputs, 0.0), self._pooled(targets, -1.0)
+            weights = np.ones(len(fields), np.float32) if targets.weights is None else targets.weights
+            pooled = (self._pooled(self._tensor(each)).cpu().numpy() for each in (targets.labels, weights))
+            inputs, self._targets = self._pooled(inputs), Targets(*pooled)
+        rows = torch.arange(len(inputs))
         inputs.requires_grad_(learning)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16):
             if self._stages > 1:
-                losses = self._through_pipeline(inputs, targets, learning)
+                losses = self._through_pipeline(inputs, rows, learning)
             else:
-                losses = [_loss(self.network(inputs), targets)]
+                losses = [self._loss(self.network(inputs), rows)]
         if learning and self._stages == 1:
             losses[0].backward()  # type: ignore[no-untyped-call]
         loss = sum(each.item() for each in losses) / self._slices
@@ -135,28 +140,32 @@ class MeshLearner:
         first = (self._stage * self._slices + self._slice) * self._room
         return loss, slopes[first : first + len(fields)].contiguous().cpu().numpy()
 
-    def _pooled(self, own: Tensor, filler: float) -> Tensor:
-        """The rows of all who share this copy. Each one's are padded, since a pipeline's shapes are fixed."""
-        rows = torch.cat([own, own.new_full((self._room - len(own), *own.shape[1:]), filler)])
+    def _loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """A pipeline cuts only tensors into microbatches, so it is given the rows' numbers."""
+        return loss_of(outputs, self._objective, self._targets.at(rows.cpu().numpy()))
+
+    def _pooled(self, own: Tensor) -> Tensor:
+        """The rows of all who share this copy, padded with zeros, since a pipeline's shapes are fixed."""
+        rows = torch.cat([own, own.new_zeros((self._room - len(own), *own.shape[1:]))])
         for axis in (self._mesh["tensor"], self._mesh["pipeline"]):
             if axis.size() > 1:
                 own, rows = rows, rows.new_empty((axis.size() * len(rows), *rows.shape[1:]))
                 distributed.all_gather(list(rows.chunk(axis.size())), own, axis.get_group())
         return rows
 
-    def _through_pipeline(self, inputs: Tensor, targets: Tensor, learning: bool) -> list[Tensor]:
+    def _through_pipeline(self, inputs: Tensor, rows: Tensor, learning: bool) -> list[Tensor]:
         """The microbatches' losses, in the last stage."""
         if self._schedule is None:
             from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
             group = self._mesh.get_group("pipeline")
             stage = PipelineStage(self.network, self._stage, self._stages, self._device, group=group)
-            self._schedule = Schedule1F1B(stage, self._microbatches, _loss, scale_grads=False)
+            self._schedule = Schedule1F1B(stage, self._microbatches, self._loss, scale_grads=False)
         losses: list[Tensor] = []
         run = self._schedule.step if learning else self._schedule.eval
         run(
             *[inputs] * (self._stage == 0),
-            **({"target": targets, "losses": losses} if self._stage == self._stages - 1 else {}),
+            **({"target": rows, "losses": losses} if self._stage == self._stages - 1 else {}),
         )
         return losses
 
@@ -172,11 +181,6 @@ class MeshLearner:
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self._device)
-
-
-def _loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """A row that is only padding has the label -1."""
-    return functional.binary_cross_entropy_with_logits(logits, labels, (labels >= 0).float(), reduction="sum")
 
 
 def _local(tensor: Any) -> Tensor:

@@ -77,7 +77,7 @@ class Block(nn.Module):
 
 
 class Head(nn.Module):
-    """The logit, from the mean of the histories' tokens and the mean of the others'."""
+    """Each label's output, from the mean of the histories' tokens and the mean of the others'."""
 
     shares: Tensor
 
@@ -86,8 +86,8 @@ class Head(nn.Module):
         past = torch.tensor([feature.kind == "history" for feature in spec.features for _ in range(feature.fields)])
         groups = torch.stack([past, ~past]).float()
         self.register_buffer("shares", groups / groups.sum(1, keepdim=True).clamp(min=1), persistent=False)
-        self.norm, self.logit = nn.LayerNorm(settings.width), nn.Linear(2 * settings.width, 1)
+        self.norm, self.logit = nn.LayerNorm(settings.width), nn.Linear(2 * settings.width, len(spec.labels) or 1)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        logits: Tensor = self.logit((self.shares @ self.norm(tokens)).flatten(1))[:, 0].float()
-        return logits
+        logits: Tensor = self.logit((self.shares @ self.norm(tokens)).flatten(1)).float()
+        return logits if self.logit.out_features > 1 else logits[:, 0]

@@ -13,6 +13,7 @@ from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.model import RESULTS
 from tidewise.contracts.spec import Feature, Header, Rows, Spec
+from tidewise.contracts.target import Targets
 from tidewise.data.inputs.edges import BARE_NAMES, ENDS, NODES, WEIGHT, directed, edge_blocks, has_header
 from tidewise.data.stream import scanning
 from tidewise.data.stream.blocks import Block, RequestBlock, as_arrow
@@ -45,7 +46,9 @@ class Numbering:
             if (empty := cells.starts == cells.ends).any():
                 row, place = np.argwhere(empty)[0]
                 raise InputError(f"{block.place(rows[row])}: {spec.columns[place]} is empty; expected a node")
-            keys = transform(Rows(cells, np.zeros((len(rows), 0)), NO_SPARSE, np.ones(len(rows), np.float32))).keys
+            keys = transform(
+                Rows(cells, np.zeros((len(rows), 0)), NO_SPARSE, Targets(np.ones(len(rows), np.float32)))
+            ).keys
             numbers = index.find(self._slots, keys)
             if len(missing := np.flatnonzero(numbers < 0)):
                 new, among = index.distinct(keys[missing])

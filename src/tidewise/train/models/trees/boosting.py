@@ -4,26 +4,29 @@ from contextlib import nullcontext
 from typing import Any
 
 import lightgbm
-import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.checkpoint import FOLDER, Position
 from tidewise.contracts.stores import mirror
+from tidewise.contracts.target import Targets
 from tidewise.scoring.scorer import Scorer
 from tidewise.train.distributed.cluster import node_address
 from tidewise.train.distributed.group import Group
 from tidewise.train.distributed.launching import run_workers
 from tidewise.train.export.bundle import bundle_with
+from tidewise.train.export.graphs import Graph
 from tidewise.train.export.output import writing
-from tidewise.train.export.quality import Quality, ranking_quality
+from tidewise.train.export.quality import Quality, scored
 from tidewise.train.job import Job, Start, afresh, resumed
 from tidewise.train.learner import Batch
 from tidewise.train.loading.loader import BatchLoader
 from tidewise.train.loop.passes import Passes, refuse_launchers, stopped
 from tidewise.train.models.trees.collectives import joined
 from tidewise.train.models.trees.columns import Columns, Piece
-from tidewise.train.models.trees.forest import forest_graph
+from tidewise.train.models.trees.forest import forest_sum
+from tidewise.train.models.trees.objectives import TreeObjective
 from tidewise.train.outcome import Outcome
+from tidewise.train.runners.fitting import announce
 from tidewise.train.settings import Settings, TreeSettings, settings_of
 
 TREES = "trees.txt"
@@ -39,6 +42,7 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
         raise InputError("gbdt has no parameter server; leave out --shards and --mode")
     start = resumed(job, launcher.note) or afresh(job, job.log())
     with writing(job.out, start.checkpoint.spec, job.spec, resuming=bool(start.folder)):
+        announce(job, start.checkpoint, launcher.note)
         if job.epochs == 0:
             return None
         outcome = run_workers(job.placement(), launcher, _work, job.absolute(), start)[0]
@@ -53,7 +57,6 @@ def fit(job: Job, launcher: Group) -> Outcome | None:
 def parameters(settings: TreeSettings, threads: int) -> dict[str, Any]:
     """In LightGBM's names."""
     return {
-        "objective": "binary",
         "learning_rate": settings.lr,
         "num_leaves": settings.leaves,
         "min_data_in_leaf": settings.min_leaf,
@@ -72,25 +75,29 @@ def _work(group: Group, job: Job, start: Start) -> Outcome | None:
     spec, settings = start.checkpoint.spec, settings_of(start.checkpoint.settings)
     passes = Passes(job, start, group)
     pieces, held = _read(job, start, group)
-    labels = np.concatenate([np.zeros(0, np.float32), *(piece.labels for piece in pieces)])
-    rows, idle = group.sum(len(labels), not len(labels))
+    own_rows, held_rows = (sum(len(each.labels) for each in parts) for parts in (pieces, held))
+    rows, idle = group.sum(own_rows, not own_rows)
     if idle:
-        raise InputError(f"{job.data} has too few rows; use --holdout 0, and no more --workers than rows")
+        raise InputError(f"{job.data} has too few rows; use --holdout 0, and no more --workers than rows or queries")
     columns = Columns(spec, pieces, group)
     if not len(columns.used):
         raise InputError(f"{job.data} has no column to learn from, besides the label")
-    truth = np.concatenate([labels[:0], *(batch.labels for batch in held)])
-    learned = lightgbm.Dataset(columns.matrix(pieces, learned=True), labels)
-    judged = [learned.create_valid(columns.matrix(list(map(Piece.of, held)), learned=False), truth)] if held else []
-    options = parameters(settings, _threads(job, group))
+    truth = Targets.joined([batch.targets for batch in held]) if held else None
+    objective = TreeObjective(spec, bool(job.teacher), truth)
+    fields = objective.fields(Targets.joined([piece.targets for piece in pieces]))
+    learned, judged = lightgbm.Dataset(columns.matrix(pieces, learned=True), **fields), []
+    if truth:
+        judged.append(
+            learned.create_valid(columns.matrix(list(map(Piece.of, held)), learned=False), **objective.fields(truth))
+        )
+    options = parameters(settings, _threads(job, group)) | objective.options
     options |= {"tree_learner": "data", "pre_partition": True, "num_machines": group.size} if group.size > 1 else {}
-    options |= {"objective": "cross_entropy"} if job.teacher else {}
     options |= {"feature_fraction": 1.0} if len(columns.used) < 4 and "feature_share" not in job.settings else {}
     most, patience, asked_to_stop = MOST_TREES if held else UNJUDGED_TREES, round(PATIENCE / settings.lr) + 1, False
 
     def after_each(state: Any) -> None:
         nonlocal asked_to_stop
-        passes.count(int(rows), None, state.evaluation_result_list[0][2] if held else None)
+        passes.count(int(rows), None, objective.loss(state.evaluation_result_list[0][2]) if held else None)
         if not passes.wants_more(most, patience):
             passes.save(lambda draft: state.model.save_model(draft / TREES, -1))
         elif passes.course.epochs % MEETING_TREES or passes.meet(lambda draft: state.model.save_model(draft / TREES)):
@@ -116,16 +123,16 @@ def _work(group: Group, job: Job, start: Start) -> Outcome | None:
     if asked_to_stop or group.rank:
         return None
     trees = booster.dump_model(passes.best)["tree_info"]
-    graph = forest_graph(trees, columns.used, (spec.fields, columns.rows.shape[1]))
+    graph = objective.export(sums := Graph(spec.fields, columns.rows.shape[1]), forest_sum(sums, trees, columns.used))
     bundle = bundle_with(
         job.out, passes.checkpoint(), graph, columns.keys, columns.rows, rows_learned=int(rows) * passes.best
     )
     for file in bundle.files():
         mirror.push(job.out / file.name)
     scorer = Scorer(job.out, bundle, threads=_threads(job, group))
-    quality = ranking_quality(truth, np.concatenate([scorer(batch.tokens) for batch in held])) if held else Quality()
+    quality = scored(scorer, held) if held else Quality()
     quality.figures["trees"] = len(trees)
-    return Outcome(passes.checkpoint(), bundle, len(columns.keys), len(truth), quality)
+    return Outcome(passes.checkpoint(), bundle, len(columns.keys), held_rows, quality)
 
 
 def _read(job: Job, start: Start, group: Group) -> tuple[list[Piece], list[Batch]]:

@@ -3,7 +3,7 @@
 So serving needs nothing new, and the trees see the same float32 numbers there as in training.
 
 - A number's key has the row (1, 0), which gives the number itself. Its empty key has NaN.
-- Any other key has its lift (how much likelier its rows are to be positive) and how common it is.
+- Any other key has its lift (how far its rows' labels lie above the mean) and how common it is.
 - The commonest indices of a sparse, weighted or vector feature get a column each.
 """
 
@@ -16,6 +16,7 @@ import numpy as np
 from tidewise._compiled import kernel
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.spec import Spec
+from tidewise.contracts.target import Targets
 from tidewise.data.stream.blocks import RequestBlock
 from tidewise.data.stream.parsing import Parser
 from tidewise.features import index
@@ -40,23 +41,33 @@ class Piece(NamedTuple):
     weights: Array
     places: Array
     keys: Array
-    labels: Array
+    targets: Targets
+
+    @property
+    def labels(self) -> Array:
+        return self.targets.labels
 
     @classmethod
     def of(cls, batch: Batch) -> "Piece":
         tokens, places = batch.tokens, batch.places.astype(np.int32)
         small = tokens.fields.astype(np.uint16 if tokens.fields.max(initial=0) < 2**16 else np.int32)
-        return cls(tokens.starts, small, tokens.weights.copy(), places, batch.keys.copy(), batch.labels)
+        return cls(tokens.starts, small, tokens.weights.copy(), places, batch.keys.copy(), batch.targets)
 
 
 class Columns:
     """Worked out from the pieces of all the group's workers. Piece n belongs to fold n % FOLDS."""
 
     def __init__(self, spec: Spec, pieces: Sequence[Piece], group: Group) -> None:
-        own = _merged((piece.keys, *_tally(*piece, number % FOLDS)) for number, piece in enumerate(pieces))
-        self.keys, fields, self._tallies = _merged(group.gather(own))
-        positives, rows = group.sum(sum(float(p.labels.sum()) for p in pieces), sum(len(p.labels) for p in pieces))
-        self._prior, self._totals, self._fields = positives / rows, self._tallies.sum(1), spec.fields
+        weights = [np.ones_like(p.labels) if p.targets.weights is None else p.targets.weights for p in pieces]
+        weighted = sum(float(np.dot(p.labels.astype(float), own)) for p, own in zip(pieces, weights, strict=True))
+        total, weight = group.sum(weighted, sum(float(own.sum()) for own in weights))
+        leads = (own * (p.labels.astype(float) - total / weight) for p, own in zip(pieces, weights, strict=True))
+        tallies = (
+            (piece.keys, *_tally(piece.starts, piece.fields, piece.places, len(piece.keys), own, number % FOLDS))
+            for number, (piece, own) in enumerate(zip(pieces, leads, strict=True))
+        )
+        self.keys, fields, self._tallies = _merged(group.gather(_merged(tallies)))
+        self._totals, self._fields = self._tallies.sum(1), spec.fields
         kinds = np.array([feature.kind for feature in spec.features for _ in range(feature.fields)])
         counts, sparse = self._totals[:, 0], np.isin(kinds, ("sparse", "weighted", "vector"))[fields]
         ranks = _ranks(fields[sparse], counts[sparse], self.keys[sparse])
@@ -108,7 +119,7 @@ class Columns:
             yield pooled.reshape(len(pooled), -1).take(self.used, axis=1)
 
     def _lifts(self, tallies: Array) -> Array:
-        lifts: Array = (tallies[:, 1] - self._prior * tallies[:, 0]) / (tallies[:, 0] + SMOOTHING)
+        lifts: Array = tallies[:, 1] / (tallies[:, 0] + SMOOTHING)
         return lifts
 
     def _add_numbers(self, spec: Spec, numeric: Array) -> None:
@@ -147,14 +158,12 @@ def _ranks(fields: Array, counts: Array, keys: Array) -> Array:
 
 
 @kernel
-def _tally(
-    starts: Array, fields: Array, weights: Array, places: Array, keys: Array, labels: Array, fold: int
-) -> tuple[Array, Array]:
-    """Each key's field, and its rows and their positives by fold."""
-    own, tallies = np.zeros(len(keys), np.int64), np.zeros((len(keys), FOLDS, 2))
-    for row in range(len(labels)):
+def _tally(starts: Array, fields: Array, places: Array, keys: int, leads: Array, fold: int) -> tuple[Array, Array]:
+    """Each key's field; and by fold, its rows and how far their labels lie above the mean in all."""
+    own, tallies = np.zeros(keys, np.int64), np.zeros((keys, FOLDS, 2))
+    for row in range(len(leads)):
         for at in range(starts[row], starts[row + 1]):
             own[places[at]] = fields[at]
             tallies[places[at], fold, 0] += 1
-            tallies[places[at], fold, 1] += labels[row]
+            tallies[places[at], fold, 1] += leads[row]
     return own, tallies

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.model import INPUT, SCORE
+from tidewise.contracts.model import INPUT
 from tidewise.train.export.graphs import Graph
 
 LARGEST = np.finfo(np.float32).max
 
 
-def forest_graph(trees: Sequence[Mapping[str, Any]], used: Array, shape: tuple[int, int]) -> bytes:
+def forest_sum(graph: Graph, trees: Sequence[Mapping[str, Any]], used: Array) -> str:
     """`trees` are as `Booster.dump_model` gives them, and split on the `used` numbers of a row's input."""
     lists: dict[str, Any] = defaultdict(list)
     places = used.tolist()
@@ -38,10 +38,7 @@ def forest_graph(trees: Sequence[Mapping[str, Any]], used: Array, shape: tuple[i
     exact = np.clip(np.array(lists["nodes_values"], np.float64), -LARGEST, LARGEST)
     nearest = exact.astype(np.float32)
     lists["nodes_values"] = np.where(nearest > exact, np.nextafter(nearest, -LARGEST), nearest).tolist()
-    graph = Graph(*shape)
-    logits = graph("TreeEnsembleRegressor", graph("Flatten", INPUT), n_targets=1, **lists)
-    graph.output(SCORE, graph("Sigmoid", graph.reshaped(logits)))
-    return bytes(graph)
+    return graph("TreeEnsembleRegressor", graph("Flatten", INPUT), n_targets=1, **lists)
 
 
 def _branch(mode: str, feature: int, threshold: float, child: int, missing_left: bool) -> dict[str, Any]:

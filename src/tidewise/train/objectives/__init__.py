@@ -1,0 +1,1 @@
+"""Losses and their gradients. Every learner, on NumPy or on PyTorch, uses these."""
