@@ -60,6 +60,7 @@ def test_the_kind_is_inferred_unless_a_flag_says(inferred, values, flags, kind):
     [
         ([0, 1, 2], "qid", "", "rank"),
         ([0, 1, 2], "Query_ID", "", "rank"),
+        ([0, 1, 2], "Search ID", "", "rank"),
         ([0, 1, 2], "qid", "--target number", "number"),
         ([0, 1, 2], "page", "", "number"),
         ([0, 1.5, 2], "qid", "", "number"),
@@ -111,7 +112,8 @@ def test_a_column_named_weight_is_never_taken_silently(inferred, tidewise, tmp_p
     for own, flags in ((rows, ["--weight", "none"]), (labelled([0, 1] * 50, weight=["light", "heavy"]), [])):
         spec, said = inferred(own, *flags)
         assert "weight" in spec.columns and not spec.weight and "weight is a feature" in said
-    assert inferred(labelled([0, 1] * 50, sample_weight=[1, 3]))[0].weight.mean == 2
+    for name in ("sample_weight", "Sample Weight", "sampleWeight"):
+        assert inferred(labelled([0, 1] * 50, **{name: [1, 3]}))[0].weight.mean == 2
 
 
 def test_vowpal_wabbits_importance_is_the_weight(tidewise, tmp_path):

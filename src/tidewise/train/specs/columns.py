@@ -23,7 +23,9 @@ MOSTLY = 0.95  # of a column's cells must be of a kind for the rest to be faults
 FEW = 50  # whole numbers with fewer different values are learned well as IDs
 MAX_WORDS = 8  # that stand for a missing number; with more, the column holds codes
 VECTOR_NORM = 4.0  # a long vector's weights are scaled down to this length, so that it does not drown the other fields
-NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|ids|key|code|zip|hash)$|^(user|item|product|customer|household)$)|[a-z]I[dD]$")
+NAMES_AN_ID = re.compile(
+    r"(?i:(^|[\W_])(id|ids|key|code|zip|hash)$|^(user|item|product|customer|household)$)|[a-z]I[dD]$"
+)
 NAMES_A_TIME = re.compile(r"(?i)(^|[\W_])(time|timestamp|ts|date|datetime|day|hour|at)($|[\W_])")
 COMPACT_TIMES = ("%Y%m%d", "%y%m%d%H")
 UNIX_TIMES = 6e8, 4e9  # 1989 to 2096

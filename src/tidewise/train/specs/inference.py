@@ -24,10 +24,21 @@ NAMES_A_ROW = re.compile(r"(?i)id|index|row|row_?id|level_0|_c0|\.\.\.1|column0"
 PANDAS_INDEX = re.compile(r"(?i)__index_level_\d+__|__null_dask_index__|unnamed: 0(\.\d+)*")
 
 
+def unspaced(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def usual_column(source: Source, usual: Sequence[str]) -> str | None:
+    """The first that the file has. `Query ID` and `queryId` will do for `query_id`."""
+    spelled = {unspaced(name): name for name in source.places}
+    alike = (spelled[name] for name in map(unspaced, usual) if name in spelled)
+    return next((name for name in usual if name in source.places), None) or next(alike, None)
+
+
 def column_named(block: Block | Source, given: str | None, usual: Sequence[str], flag: str) -> str:
     """As the file spells it. A number that is no column's name is its position, from 1."""
     source = block.source if isinstance(block, Block) else block
-    found = given.strip().casefold() if given else next((name for name in usual if name in source.places), None)
+    found = given.strip().casefold() if given else usual_column(source, usual)
     if found and found.isdecimal() and found not in source.places and 0 < int(found) <= len(source.names):
         found = source.names[int(found) - 1].strip().casefold()
     if found is None:

@@ -15,7 +15,7 @@ from tidewise.data.stream.log import Log
 from tidewise.data.stream.parsing import QID, class_of
 from tidewise.data.stream.sampling import Sample
 from tidewise.train.specs.columns import MOSTLY, numbers_in
-from tidewise.train.specs.inference import LABELS, USERS, column_named, infer_spec
+from tidewise.train.specs.inference import LABELS, USERS, column_named, infer_spec, unspaced, usual_column
 from tidewise.train.specs.labels import counted, is_graded, label_for
 
 NUMERIC_LABELS = ("rating", "relevance", "grade")
@@ -88,7 +88,8 @@ def spec_with_targets(sample: Sample, log: Log, options: TargetOptions, pair: tu
     weight = _weight(sample, options.weight)
     spared = {each.column.casefold() for each in (*labels, weight) if each}
     inferred = infer_spec(sample, labels[0] if labels and not query else None, pair, spared)
-    unknown = query.casefold() if query and query.casefold() not in USERS else None  # no later query has these IDs
+    by_user = query and unspaced(query) in map(unspaced, USERS)
+    unknown = query.casefold() if query and not by_user else None  # no later query has these IDs
     features = [each for each in inferred.features if each.source != unknown or each.kind in ("text", "sparse")]
     for each in features:
         if each.source in DOUBTFUL_WEIGHTS and not options.weight and _weights_in(sample, each.source) is not None:
@@ -109,7 +110,7 @@ def spec_with_targets(sample: Sample, log: Log, options: TargetOptions, pair: tu
 def _label_columns(sample: Sample, given: str | None, towers: bool) -> list[str]:
     assert sample.source is not None
     source = sample.source
-    if towers and not given and not any(name in source.places for name in LABELS):
+    if towers and not given and not usual_column(source, LABELS):
         return []
     names = listed(given) if given and given.strip().casefold() not in source.places else [given]
     if len(names) > MAX_LABELS or "" in names:
@@ -137,7 +138,7 @@ def _query(sample: Sample, options: TargetOptions, labels: Sequence[str]) -> str
         if asked and not (found and _may_name(options.query or "qid", "qid")):
             raise InputError(f"{source.path} is a libsvm file, whose rows are ranked only within their qid: entries")
         return LIBSVM_QUERY if found else None
-    if asked or any(name in source.places for name in QUERIES):
+    if asked or usual_column(source, QUERIES):
         return column_named(source, options.query, QUERIES, "--query")
     return None
 
@@ -153,7 +154,7 @@ def _weight(sample: Sample, given: str | None) -> Weight | None:
     assert sample.source is not None
     source = sample.source
     usual = (*WEIGHTS, "weight") if source.layout.kind == "vw" else WEIGHTS
-    if given.strip().casefold() == NO_WEIGHT if given else not any(name in source.places for name in usual):
+    if given.strip().casefold() == NO_WEIGHT if given else not usual_column(source, usual):
         return None
     column = column_named(source, given, usual, "--weight")
     if (weights := _weights_in(sample, column.casefold())) is None:
