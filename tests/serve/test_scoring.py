@@ -91,7 +91,7 @@ def test_requests_are_read_as_files_are_and_bad_ones_are_explained(models):
 def test_waiting_requests_share_a_run_while_the_oldest_stays_on_time(models, monkeypatch, target_s, first_run):
     model, runs, batcher = Current(models[1], False, print).model, [], Batcher(target_s)
     expected, run = model.scorer(model.tokens(ROWS + ROWS[:1])), model.scorer.run
-    monkeypatch.setattr(model.scorer, "run", lambda fields: runs.append(len(fields)) or run(fields))
+    monkeypatch.setattr(model.scorer, "run", lambda fields, name: runs.append(len(fields)) or run(fields, name))
     monkeypatch.setattr("tidewise.serve.batching.time", type("Clock", (), {"monotonic": staticmethod(lambda: 0.0)}))
     batcher._row_s = 0.1
 

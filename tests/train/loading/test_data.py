@@ -153,7 +153,7 @@ def test_a_bad_row_is_named_and_the_earlier_model_is_kept(tidewise, tmp_path, li
             "is 'blue' or 'red'; name the one whose chance is to be scored with --positive",
         ),
         ("click,a\n1,x\n0,y\n", ["--label", "a", "--label", "click"], "--label is given 2 times"),
-        ("click,a\n1,x\n0,y\n", ["--set", "depth=3"], "the settings are dim"),
+        ("click,a\n1,x\n0,y\n", ["--set", "depth=3"], "the settings are lr, l2"),
         ("click,a\n1,x\n0,y\n", ["--mode", "eventual"], "expected sync or stale or async"),
         ("click,at\n1,01/02/2026\n0,03/02/2026\n", [], "day or month could come first"),
         pytest.param(

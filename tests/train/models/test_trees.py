@@ -8,12 +8,13 @@ import pytest
 from tests.train.logs import auc_of, clicks, predicted, write
 from tests.train.models.trees import boosted_scores
 from tests.train.runners.test_processes import isolated
-from tidewise.contracts.model import INPUT
+from tidewise.contracts.model import INPUT, SCORE
 from tidewise.scoring.scorer import session
 from tidewise.train.dispatch import train
 from tidewise.train.distributed.group import Group
+from tidewise.train.export.graphs import Graph
 from tidewise.train.job import Job
-from tidewise.train.models.trees.forest import forest_graph
+from tidewise.train.models.trees.forest import forest_sum
 from tidewise.train.outcome import StoppedError
 
 ONE = "--threads", 1
@@ -28,8 +29,9 @@ def test_neighbouring_float32_values_and_missing_ones_take_lightgbms_branch():
     options = {"objective": "binary", "verbose": -1, "num_threads": 1, "min_data_in_leaf": 5}
     booster = lightgbm.train(options, lightgbm.Dataset(columns, labels), 20)
     columns[::5, 1] = columns[::7, 2] = np.nan  # training saw none missing here
-    graph = session(forest_graph(booster.dump_model()["tree_info"], np.arange(3), (3, 1)))
-    scores = graph.run(None, {INPUT: columns[:, :, None]})[0]
+    total = forest_sum(graph := Graph(3, 1), booster.dump_model()["tree_info"], np.arange(3))
+    graph.output(SCORE, graph("Sigmoid", graph.reshaped(total)))
+    scores = session(bytes(graph)).run(None, {INPUT: columns[:, :, None]})[0]
     assert scores.std() > 0.05
     np.testing.assert_allclose(scores, booster.predict(columns, num_threads=1), atol=1e-6)
 

@@ -16,6 +16,7 @@ import pytest
 from tests.train.logs import clicks, predicted, until, write
 from tests.train.runners.test_processes import isolated, namespace
 from tidewise.contracts.stores import bucket, mirror
+from tidewise.contracts.stores.bucket import Bucket
 from tidewise.contracts.stores.paths import mirror_of
 from tidewise.lab.servers import free_port
 
@@ -146,7 +147,8 @@ def test_a_followed_folder_is_learned_and_served_from_another_machine(store, tmp
         return subprocess.Popen([sys.executable, "-c", QUICK_POLLS, *map(str, arguments)], stderr=subprocess.DEVNULL)
 
     def learned():
-        return "manifest.json" in store.keys("model") and json.loads(store.get("model/manifest.json"))["rows_learned"]
+        found = Bucket("s3", "shop").download(f"{store.url.rpartition('/')[2]}/model/manifest.json", tmp_path / "m")
+        return found and json.loads((tmp_path / "m").read_text())["rows_learned"]
 
     def score():
         try:
@@ -169,6 +171,19 @@ def test_a_followed_folder_is_learned_and_served_from_another_machine(store, tmp
         for each in running:
             each.kill()
             each.wait()
+
+
+def test_an_object_that_is_replaced_while_it_is_read_comes_whole(store, tmp_path):
+    replaced = []
+
+    def replace_once(chunk, way):
+        if way == "up" and chunk.startswith(b"GET") and not replaced:
+            replaced.append(store.put("log.csv", b"the new and longer one"))
+
+    store.put("log.csv", b"the old")
+    store.relay.fault = replace_once
+    assert Bucket("s3", "shop").download(f"{store.url.rpartition('/')[2]}/log.csv", tmp_path / "copy")
+    assert replaced and (tmp_path / "copy").read_bytes() == b"the new and longer one"
 
 
 def test_what_is_wrong_is_said_in_the_users_own_urls(tidewise, store, log):

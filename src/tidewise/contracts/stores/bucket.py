@@ -50,16 +50,26 @@ class Bucket:
         return {name: Version(found[name].size, found[name].mtime_ns) for name in inside}
 
     def download(self, key: str, file: Path) -> bool:
-        """False if the object has gone."""
+        """False if the object has gone. Arrow reads in ranges, so one that is replaced meanwhile is read again."""
+
+        def opened() -> Any:
+            try:
+                return self._system.open_input_stream(self._path(key), compression=None)
+            except FileNotFoundError:
+                return None
 
         def copy() -> bool:
-            try:
-                source = self._system.open_input_stream(self._path(key), compression=None)
-            except FileNotFoundError:
+            if (source := opened()) is None:
                 return False
             with source, file.open("wb") as target:
+                tag = _etag(source)
                 while data := source.read(CHUNK_BYTES):
                     target.write(data)
+            if (again := opened()) is None:
+                return False
+            with again:
+                if _etag(again) != tag:
+                    raise OSError("it keeps changing")
             return True
 
         return self._trying("read", key, copy)
@@ -107,6 +117,10 @@ class Bucket:
                     raise OSError(fault) from error
             time.sleep(wait_s)
             wait_s = min(2 * wait_s, LONGEST_WAIT_S)
+
+
+def _etag(stream: Any) -> bytes | None:
+    return next((value for name, value in stream.metadata().items() if name.lower() == "etag"), None)
 
 
 @cache
