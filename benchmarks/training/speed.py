@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.training import logs
-from tidewise.train.export.quality import auc
+from tidewise.train.export.roc import auc
 
 TEST_ROWS = 200_000
 FLOAT32 = "--set", "bf16=false"

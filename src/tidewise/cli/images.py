@@ -164,7 +164,7 @@ def _pictures(folder: Path) -> list[Path]:
 
 def _rendered_model() -> Path:
     from tidewise.contracts.bundle import MANIFEST
-    from tidewise.vision.running import cache_folder
+    from tidewise.contracts.durable import cache_folder
 
     if not ((folder := cache_folder() / RENDERED) / MANIFEST).is_file():
         _note(

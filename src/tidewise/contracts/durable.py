@@ -94,3 +94,7 @@ def _sync(path: Path) -> None:
     except OSError as error:
         if not folder or error.errno in DISK_ERRORS:  # Windows and some network file systems cannot sync a folder
             raise
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tidewise")

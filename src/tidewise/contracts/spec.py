@@ -156,10 +156,6 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("only one column may be of the kind sparse")
         return self
 
-    @model_serializer(mode="wrap")
-    def _without_absent_header(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {name: value for name, value in dump(self).items() if name != "header" or value}
-
     @model_validator(mode="after")
     def _targets_fit(self) -> Self:
         taken = list(self.columns)

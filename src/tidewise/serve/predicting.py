@@ -55,7 +55,8 @@ def predict_log(
                     "this is half of a split model; give what the publisher's half predicts with --partner"
                 )
             asked = (*sorted(needed), *(joined if partner or bundle.model == PUBLISHER else ()))
-            fields = counts.setdefault(asked, FieldCounts(asked, harmless_fields(bundle)))
+            if (fields := counts.get(asked)) is None:
+                fields = counts[asked] = FieldCounts(asked, harmless_fields(bundle))
             for first in range(0, len(block), step):
                 chosen = np.arange(first, min(first + step, len(block)))
                 rows = parser(block, chosen)

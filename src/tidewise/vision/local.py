@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image
 
 from tidewise.contracts.arrays import Array
-from tidewise.contracts.durable import digest, replacing
-from tidewise.vision.running import cache_folder
+from tidewise.contracts.durable import cache_folder, digest, replacing
 
 FEATURES = "features"
 GRAPH_VERSION = 1

@@ -16,7 +16,7 @@ from tidewise.data.stream.log import Log
 from tidewise.scoring.scorer import session
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.store import LocalStore
-from tidewise.train.export import quality
+from tidewise.train.export import roc
 from tidewise.train.job import Job, Start
 from tidewise.train.loading.loader import BatchLoader
 from tidewise.train.loop.trainer import Trainer
@@ -140,7 +140,7 @@ def test_int8_is_served_only_where_it_costs_little_and_ignores_its_batch(tidewis
 
 
 def test_auc_counts_ties_as_halves():
-    assert quality.auc(np.array([0.0, 1, 0, 1]), np.array([0.1, 0.5, 0.5, 0.9])) == 0.875
+    assert roc.auc(np.array([0.0, 1, 0, 1]), np.array([0.1, 0.5, 0.5, 0.9])) == 0.875
 
 
 def test_the_report_shows_its_plots_and_keeps_names_as_text(tidewise, tmp_path, in_chromium):

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from tidewise.contracts.durable import commit, replacing
+from tidewise.contracts.output import RECORD
 from tidewise.contracts.stores.bucket import Bucket, Version
 from tidewise.contracts.stores.paths import Place, place_of
 
 MANIFESTS = ("checkpoint.json", "manifest.json")
-RECORD = ".written.json"  # the one hidden file that belongs to a model
 SETTLED_S = 3.0  # a store's times are whole seconds, so a newer object could change again and keep its version
 
 
@@ -168,7 +168,7 @@ def _under(index: Index, place: Place, deep: bool) -> set[str]:
 
 
 def _is_kept(key: str, place: Place) -> bool:
-    """Locks, drafts and a log's shuffled copy are hidden, and are each machine's own."""
+    """Locks, drafts and a log's shuffled copy are hidden, and are each machine's own. RECORD is the model's."""
     return not any(name[0] == "." and name != RECORD for name in PurePosixPath(key).relative_to(place.key).parts)
 
 

@@ -1,11 +1,11 @@
 """A mirror's path spells out the URL that it stands for, so any process that is handed one can find the store."""
 
-import os
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tidewise._errors import InputError
+from tidewise.contracts.durable import cache_folder
 
 SCHEMES = "s3|gs|abfs|abfss"
 URL = re.compile(rf"({SCHEMES}):/([^/]+)(?:/(.*))?", re.DOTALL)  # a Path has made one slash of the two
@@ -50,4 +50,4 @@ def with_urls(text: str) -> str:
 
 
 def _mirrors() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tidewise", "stores").absolute()
+    return (cache_folder() / "stores").absolute()

@@ -1,6 +1,5 @@
 """An edge list: a log with two columns of nodes, or one of the bare formats in which graphs are published."""
 
-import gzip
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from tidewise.contracts.position import Mark
 from tidewise.contracts.spec import Header
 from tidewise.data.files.formats import is_header
 from tidewise.data.files.layout import HEAD_LINES, Layout, cells_of, first_lines, open_text
-from tidewise.data.files.marks import is_parquet
+from tidewise.data.files.marks import is_parquet, unzipped
 from tidewise.data.stream.blocks import Block, Source, TextBlock, column_text
 from tidewise.data.stream.cutting import Cutter
 from tidewise.data.stream.log import BLOCK_ROWS, Log
@@ -72,7 +71,7 @@ def _words(name: str) -> set[str]:
 def _blocks(file: Path, layout: Layout) -> Iterator[TextBlock]:
     cutter = Cutter(Source(file, layout), Mark())
     try:
-        with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
+        with unzipped(file) as stream:
             while not cutter.ended:
                 if len(block := cutter.next(stream.readinto, BLOCK_ROWS, whole=True)):
                     yield block

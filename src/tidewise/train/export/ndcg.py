@@ -12,7 +12,14 @@ def ndcg(targets: Targets, scores: Array, at: int = JUDGED_AT) -> tuple[float, f
     """The queries' weighted sum, and their total weight. One with no grade above 0 is left out."""
     starts, weights = queries_of(targets)
     gains = gains_of(targets.labels)
-    reached, best = (dcg(starts, gains[ranked(starts, by)], at) for by in (scores, gains))
+    return ndcg_of_ranked(starts, weights, gains[ranked(starts, scores)], gains[ranked(starts, gains)], at)
+
+
+def ndcg_of_ranked(
+    starts: Array, weights: Array, gains: Array, ideal: Array, at: int = JUDGED_AT
+) -> tuple[float, float]:
+    """The same, from the gains in the scores' order and in the best one."""
+    reached, best = dcg(starts, gains, at), dcg(starts, ideal, at)
     judged = best > 0
     return float(reached[judged] / best[judged] @ weights[judged]), float(weights[judged].sum())
 

@@ -11,6 +11,7 @@ from tidewise.contracts.target import Targets
 from tidewise.scoring.scorer import Scorer
 from tidewise.train.export.ndcg import ndcg
 from tidewise.train.export.pairs import item_keys, pair_weights
+from tidewise.train.export.roc import area, roc
 from tidewise.train.learner import Batch
 
 CALIBRATION_BINS, CURVE_POINTS = 10, 100
@@ -32,12 +33,6 @@ class Quality:
 def merit_of(figures: Mapping[str, float]) -> str | None:
     """Its name. There is none if too few rows were held out."""
     return next((name for name in MERITS if name in figures), None)
-
-
-def auc(labels: Array, scores: Array, weights: Array | float = 1.0) -> float:
-    """The chance that a positive row outscores a negative one, with ties as halves."""
-    false, true = _roc(labels, scores, weights)
-    return float(np.trapezoid(true, false))
 
 
 def scored(scorer: Scorer, held: Sequence[Batch]) -> Quality:
@@ -70,8 +65,8 @@ def class_quality(labels: Array, scores: Array, weights: Array | None = None) ->
     quality = Quality({"log_loss": float(np.average(losses, weights=weights))})
     if 0 < labels.sum() < len(labels):
         calibration = float(chances @ weights / (labels @ weights))
-        quality.figures |= {"auc": auc(labels, scores, weights), "calibration": calibration}
-        false, true = _roc(labels, scores, weights)
+        false, true = roc(labels, scores, weights)
+        quality.figures |= {"auc": area(false, true), "calibration": calibration}
         shown = np.unique(np.linspace(0, len(false) - 1, CURVE_POINTS, dtype=int))
         quality.curves["roc"] = list(zip(false[shown].tolist(), true[shown].tolist(), strict=True))
         quality.curves["calibration"] = _calibration(labels, scores, weights)
@@ -117,12 +112,6 @@ def retrieval_quality(scorer: Scorer, held: Sequence[Batch]) -> Quality:
     recall = {at: float(np.average(np.concatenate(ranks) <= at, weights=weights[asked])) for at in RECALL_AT}
     figures = {"recall_at_10": recall[10], "recall_at_50": recall[50], "items": len(firsts)}
     return Quality(figures, {"recall": list(recall.items())})
-
-
-def _roc(labels: Array, scores: Array, weights: Array | float) -> tuple[Array, Array]:
-    places = np.unique(-scores, return_inverse=True)[1]
-    false, true = (np.append(0, np.bincount(places, weights * own).cumsum()) for own in (1.0 - labels, labels))
-    return false / false[-1], true / true[-1]
 
 
 def _calibration(labels: Array, scores: Array, weights: Array) -> list[tuple[float, float]]:

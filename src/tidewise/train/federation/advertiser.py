@@ -28,8 +28,9 @@ from tidewise.train.federation.link import Link
 from tidewise.train.federation.matching import check_count, match_as_advertiser
 from tidewise.train.federation.meeting import Meeting
 from tidewise.train.federation.noisy_labels import NoisyLabels, flip_chance
-from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, is_held, own_features, read_blocks
+from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, own_features, read_blocks
 from tidewise.train.job import Job, Start
+from tidewise.train.loading.shuffling import is_held
 from tidewise.train.loading.stepping import joined
 from tidewise.train.loop.passes import Passes
 from tidewise.train.loop.precision import with_precision
@@ -38,7 +39,8 @@ from tidewise.train.recipes import learner_of, settings_for
 from tidewise.train.settings import settings_of
 from tidewise.train.specs.adapting import with_intercept
 from tidewise.train.specs.describing import targets_text
-from tidewise.train.specs.inference import LABELS, OneClassError, column_named, infer_label
+from tidewise.train.specs.inference import LABELS, column_named
+from tidewise.train.specs.labels import OneClassError, infer_label
 
 
 def advertise(job: Job, column: str, noise: NoisyLabels, meeting: Meeting, launcher: Group) -> Outcome:

@@ -29,7 +29,7 @@ from tidewise.train.loop.precision import with_precision
 from tidewise.train.recipes import learner_of, settings_for
 from tidewise.train.settings import settings_of
 from tidewise.train.specs.describing import targets_text
-from tidewise.train.specs.inference import OneClassError
+from tidewise.train.specs.labels import OneClassError
 from tidewise.train.specs.targets import NO_WEIGHT
 
 BINS, LOGIT_RANGE = 512, 8.0  # of the validation scores

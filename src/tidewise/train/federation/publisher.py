@@ -25,9 +25,10 @@ from tidewise.train.federation.common import telling
 from tidewise.train.federation.link import Link, Note
 from tidewise.train.federation.matching import check_count, match_as_publisher
 from tidewise.train.federation.noisy_labels import flip_chance
-from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, is_held, own_features, read_blocks
+from tidewise.train.federation.rows import CUT, PARTNER_COLUMNS, Side, ids_of, own_features, read_blocks
 from tidewise.train.job import Job, Start
 from tidewise.train.learner import Batch
+from tidewise.train.loading.shuffling import is_held
 from tidewise.train.loading.stepping import joined, taken
 from tidewise.train.loop.passes import Passes
 from tidewise.train.models.dense import Dense

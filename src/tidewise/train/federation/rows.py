@@ -54,11 +54,6 @@ def ids_of(blocks: Sequence[Block], column: str) -> Array:
     return np.concatenate(parts)
 
 
-def is_held(ids: Array, share: float) -> Array:
-    """By ID, so that both parties hold out the same rows."""
-    return index.shard_of(ids, 2**20) < share * 2**20
-
-
 class Side:
     def __init__(self, tokens: Tokens, labels: Array, fields: int, settings: StreamSettings, learner: Learner) -> None:
         self._tokens, self._labels, self._fields, self._settings = tokens, labels, fields, settings

@@ -42,6 +42,11 @@ class Contents(BaseModel):
     sources: list[Source]  # of each part
 
 
+def is_held(keys: Array, share: float) -> Array:
+    """By key alone, so that every worker, and both parties of a federation, hold out the same rows."""
+    return index.shard_of(keys, 2**20) < share * 2**20
+
+
 def buckets_for(position: Position) -> int:
     return max(math.ceil(position.rows / logs.BLOCK_ROWS), math.ceil(_bytes_of(position) / cutting.BLOCK_BYTES), 1)
 
@@ -102,7 +107,7 @@ class ShuffledLog:
                     parser.settle(block)
                 ordinals, before = before + np.arange(len(block)), before + len(block)
                 lots = self._parsers[0].queries(block, np.arange(len(block))) if self._parsers[0].query else ordinals
-                held = index.shard_of(lots, 2**20) < self._held_share * 2**20
+                held = is_held(lots, self._held_share)
                 held &= ordinals < self._position.held_among
                 yield block, number, np.where(held, HELD, index.shard_of(lots + self._salt, self._buckets))
 

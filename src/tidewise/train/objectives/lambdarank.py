@@ -7,16 +7,17 @@ import numpy as np
 from tidewise._compiled import kernel
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.target import Targets
-from tidewise.train.export.ndcg import dcg, gains_of, ndcg, queries_of, ranked
+from tidewise.train.export.ndcg import dcg, gains_of, ndcg_of_ranked, queries_of, ranked
 
 TOP = 30  # one row of a pair is among so many best, so the work grows only as fast as the rows
 
 
 def lambdarank(scores: Array, targets: Targets) -> tuple[float, Array]:
     """The loss is 1 - NDCG@10, summed over the queries. It has no gradient, and the lambdas stand in for one."""
-    (total, weight), (starts, weights), gains = ndcg(targets, scores), queries_of(targets), gains_of(targets.labels)
-    order, slopes = ranked(starts, scores), np.empty(len(scores), np.float32)
-    best = dcg(starts, gains[ranked(starts, gains)], TOP)
+    (starts, weights), gains = queries_of(targets), gains_of(targets.labels)
+    order, ideal = ranked(starts, scores), gains[ranked(starts, gains)]
+    total, weight = ndcg_of_ranked(starts, weights, gains[order], ideal)
+    best, slopes = dcg(starts, ideal, TOP), np.empty(len(scores), np.float32)
     discounts = 1 / np.log2(np.arange(np.diff(starts).max(initial=0)) + 2)
     slopes[order] = _lambdas(starts, weights, best, discounts, gains[order], scores[order].astype(float))
     return weight - total, slopes

@@ -12,6 +12,7 @@ from tidewise.contracts.spec import Spec
 from tidewise.data.cells.numbers import INFINITE
 from tidewise.data.stream.parsing import class_of
 from tidewise.data.stream.sampling import Sample
+from tidewise.train.export.roc import auc
 from tidewise.train.specs.columns import numbers_in
 
 LEAKING_AUC, LEAKING_SHARE = 0.98, 0.95  # the second is of the variance, where the label is a number
@@ -52,7 +53,7 @@ def _leaks(sample: Sample, spec: Spec, label: str) -> Iterator[str]:
         numeric = column in spec.sources("number", "buckets")
         guesses = _others_mean(_rare_as_one(_groups(cells, numeric, sample.decimal_mark)), targets)
         if len(classes) == 2:
-            leaking, figure = (area := _auc(targets, guesses)) >= LEAKING_AUC, f"has an AUC of {area:.3f}"
+            leaking, figure = (area := auc(targets, guesses)) >= LEAKING_AUC, f"has an AUC of {area:.3f}"
         else:
             share = 1 - np.mean((targets - guesses) ** 2) / targets.var()
             leaking, figure = share >= LEAKING_SHARE, f"explains {share:.1%} of its variance"
@@ -88,9 +89,3 @@ def _others_mean(groups: Array, targets: Array) -> Array:
         sums, counts = np.bincount(groups[~own], targets[~own], size), np.bincount(groups[~own], minlength=size)
         guesses[own] = np.where(counts, sums / np.maximum(counts, 1), targets.mean())[groups[own]]
     return guesses
-
-
-def _auc(labels: Array, scores: Array) -> float:
-    negatives, positives = np.sort(scores[labels == 0]), scores[labels == 1]
-    under = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-    return float(under.mean() / 2 / len(negatives))

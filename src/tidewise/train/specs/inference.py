@@ -13,8 +13,6 @@ from tidewise.data.stream.blocks import MAX_VALUED, Block, Source
 from tidewise.data.stream.objects import VALUES
 from tidewise.data.stream.sampling import Sample
 from tidewise.train.specs.columns import MOSTLY, features_of, vector_of
-from tidewise.train.specs.labels import OneClassError as OneClassError
-from tidewise.train.specs.labels import infer_label as infer_label
 
 LABELS = ("label", "click", "clicked", "is_click", "y", "target", "class", "converted")
 USERS = ("user", "user_id", "userid", "household", "household_id", "customer", "customer_id", "query")

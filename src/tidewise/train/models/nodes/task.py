@@ -10,11 +10,12 @@ from tidewise.contracts.arrays import Array
 from tidewise.data.cells.numbers import ABSENT
 from tidewise.data.stream.parsing import class_of
 from tidewise.features import index
-from tidewise.train.export.quality import auc
+from tidewise.train.export.roc import auc
 from tidewise.train.job import Job
 from tidewise.train.models.nodes.adjacency import Adjacency
 from tidewise.train.models.nodes.reading import Graph, texts_of
-from tidewise.train.specs.inference import LABELS, OneClassError, column_named
+from tidewise.train.specs.inference import LABELS, column_named
+from tidewise.train.specs.labels import OneClassError
 
 SPLIT = "split"
 LEARNED, HELD, TESTED = range(3)
