@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 from pathlib import Path
 from threading import Event
@@ -81,6 +82,18 @@ def test_a_journal_that_is_damaged_within_or_is_anothers_is_refused_and_left(tun
     JOURNAL.write_bytes(changed := JOURNAL.read_bytes().replace(old, new))
     status, error = tune(3)
     assert status == 2 and why in error and JOURNAL.read_bytes() == changed
+
+
+@pytest.mark.parametrize("other", [b"null", b'"text"'])
+def test_a_number_that_was_edited_into_something_else_gives_a_message_or_does_no_harm(tune, other):
+    tune(1)
+    whole = JOURNAL.read_bytes()
+    for number in re.finditer(rb"(?<=[^\\]\":)-?\d[\d.e-]*|(?<=\[)\d[\d.e-]*", whole):
+        shutil.rmtree("s")
+        JOURNAL.parent.mkdir()
+        JOURNAL.write_bytes(whole[: number.start()] + other + whole[number.end() :])
+        result = tune(2)
+        assert result[0] == 2 if isinstance(result, tuple) else result["trials"] == 2, whole[: number.end()][-60:]
 
 
 def test_a_widened_study_keeps_its_trials_and_searches_past_its_old_ends(tune):

@@ -1,9 +1,10 @@
 """A study in a folder: what it searches, its trials, and which of those are running. Many processes may share one."""
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -136,7 +137,12 @@ class Study:
         self.optuna = optuna.load_study(study_name=NAME, storage=storage)
         if (version := self.attributes.get("terms", {}).get("version", VERSION)) not in (1, VERSION):
             raise InputError(f"{path} has format version {version!r}; upgrade Tidewise to open it")
-        return "terms" in self.attributes
+        described = all(isinstance(self.attributes.get(name), dict) for name in ("terms", "space"))
+        for each in self.finished():
+            if not (described and _is_whole(each, self.attributes["space"], len(self.optuna.directions))):
+                part = f"trial {each.number}" if described else "its ranges or its terms"
+                raise InputError(f"{path} has a damaged record of {part}; restore the file, or {AFRESH}")
+        return described
 
     def _begin(self) -> None:
         asked = self._asked
@@ -187,6 +193,15 @@ class Study:
 
 def _failed(trial: FrozenTrial) -> bool:
     return trial.state == TrialState.FAIL and {"failure", "seconds"} <= trial.user_attrs.keys()
+
+
+def _is_whole(trial: FrozenTrial, ranges: Mapping[str, str], directions: int) -> bool:
+    """Optuna checks a trial's numbers when it is told them, and not when it reads them back."""
+    numbers: list[Any] = [*(trial.values or ()), trial.user_attrs.get("seconds")]
+    settings = (trial.distributions[name].to_internal_repr(trial.params[name]) for name in ranges)
+    with suppress(KeyError, TypeError, ValueError):
+        return all(map(math.isfinite, [*numbers, *settings])) and len(trial.values or ()) in (0, directions)
+    return False
 
 
 def _moved(trial: FrozenTrial, space: Space, defaults: Mapping[str, Any]) -> FrozenTrial:
