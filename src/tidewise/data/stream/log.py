@@ -7,6 +7,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -198,11 +199,21 @@ class Log:
             if (sums := Checksums.at(stream, mark)) is None:
                 raise ChangedError.of(file)
             cutter, fill = Cutter(self._sources[key], mark), _up_to(stream, until)
-            while not cutter.ended:
+
+            def cut(start: Mark) -> Block:
                 block = cutter.next(fill, BLOCK_ROWS, whole=whole or bool(until))
                 sums.add(block.data.data)
                 block.end = sums.on(block.end.model_copy(update={"size": status.st_size if cutter.ended else -1}))
-                block.start, mark, block.done = mark, block.end, min(raw.tell() / max(status.st_size, 1), 1)
+                block.start, block.done = start, min(raw.tell() / max(status.st_size, 1), 1)
+                return block
+
+            # A thread cuts the next block while this one is used. Many callers want only the first, so not yet then.
+            pool, first = stack.enter_context(ThreadPoolExecutor(1)), mark
+            coming: Future[Block] | None = None
+            while coming or not cutter.ended:
+                block = coming.result() if coming else cut(mark)
+                coming = pool.submit(cut, block.end) if whole and mark is not first and not cutter.ended else None
+                mark = block.end
                 if self.partly:
                     block.find_columns()
                 yield block
