@@ -3,11 +3,13 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tidewise.train import Table
+from tidewise.train.embedding import sharing
 from tidewise.train.embedding.client import Contact, ShardClient
 from tidewise.train.embedding.shard import Shard
 
@@ -18,8 +20,8 @@ COUNTING = {"dim": 1, "optimizer": "sgd", "lr": 1.0, "scale": 0}
 def server():
     with ExitStack() as stack:
 
-        def start(options, shards, workers, staleness):
-            made = [Shard(options, shard, shards, workers, staleness, "secret") for shard in range(shards)]
+        def start(options, shards, workers, staleness, shared=False):
+            made = [Shard(options, shard, shards, workers, staleness, "secret", shared) for shard in range(shards)]
             addresses = [stack.enter_context(closing(shard)).listen("127.0.0.1") for shard in made]
             return Contact(addresses, "secret", options["dim"], workers, staleness)
 
@@ -31,8 +33,9 @@ def together(work, workers):
         return [each.result(60) for each in [pool.submit(work, worker) for worker in range(workers)]]
 
 
-def test_synchronous_workers_equal_one_even_when_one_runs_out_first(server):
-    contact, alone = server({"dim": 4}, 3, 2, 0), Table(4)
+@pytest.mark.parametrize("shared", [False, True])
+def test_synchronous_workers_equal_one_even_when_one_runs_out_first(server, shared):
+    contact, alone = server({"dim": 4}, 3, 2, 0, shared), Table(4)
     ids, lengths = np.random.default_rng(0).integers(-20, 20, (2, 30, 16)), (30, 11)
 
     def work(worker):
@@ -47,6 +50,39 @@ def test_synchronous_workers_equal_one_even_when_one_runs_out_first(server):
     with ShardClient(contact) as client:
         assert len(client) == len(alone)
         np.testing.assert_allclose(client.peek(alone.ids()), alone.peek(alone.ids()), atol=1e-6)
+
+
+@pytest.mark.skipif(not sharing.CAN_SHARE, reason="needs Linux")
+@pytest.mark.parametrize("options", [{}, {"optimizer": "adam", "seed": 5}, {"admit_after": 2}, {"half": True}])
+def test_a_shared_table_is_read_in_place_as_it_grows_and_gives_a_plain_ones_rows(server, monkeypatch, options):
+    alone, random = Table(16, **options), np.random.default_rng(0)
+    close = 2e-3 if "half" in options else 0  # which rounds at random
+    shards = 1 if "admit_after" in options else 3  # its counts are approximate, and so differ by shard
+    monkeypatch.delattr(ShardClient, "_fetch")
+    before = Path("/proc/self/maps").read_text().count("tidewise-table")
+    with ShardClient(server({"dim": 16, **options}, shards, 1, 0, shared=True), 0) as client:
+        for size in [0, 1, *random.integers(2, 8000, 20)]:
+            ids = random.integers(-40_000, 40_000, (size, 2))
+            np.testing.assert_allclose(client.pull(ids), alone.pull(ids), atol=close)
+            for each in (client, alone):
+                each.push(ids, np.ones((size, 2, 16)))
+        assert len(client) == len(alone) > 40_000
+        assert Path("/proc/self/maps").read_text().count("tidewise-table") - before <= 3 * 3 * 2  # none outgrown
+
+
+@pytest.mark.skipif(not sharing.CAN_SHARE, reason="needs Linux")
+def test_a_read_that_a_write_overtakes_or_that_finds_another_file_is_not_believed(server, monkeypatch):
+    table, keys = sharing.SharedTable(**COUNTING), np.arange(3)
+    layout, mapped = table.layout(), sharing.MappedTables()
+    assert mapped.read([layout], keys).tolist() == [[0]] * 3
+    table.push(keys, -np.ones((3, 1)))
+    assert mapped.read([layout], keys) is None and mapped.read([table.layout()], keys).tolist() == [[1]] * 3
+
+    region_of = sharing._region_of
+    monkeypatch.setattr(sharing, "_region_of", lambda arena: region_of(arena)._replace(path=__file__))
+    with ShardClient(server(COUNTING, 2, 1, 0, shared=True), 0) as client:
+        client.push([7], [[-2]])
+        assert client.pull([7, 8]).tolist() == [[2], [0]]
 
 
 @pytest.mark.parametrize("staleness", [1, 3])

@@ -19,6 +19,7 @@ from tidewise.contracts.checkpoint import table_files
 from tidewise.contracts.stores import mirror
 from tidewise.features import index
 from tidewise.train.embedding.clocks import OBSERVER
+from tidewise.train.embedding.sharing import MappedTables
 from tidewise.train.embedding.table import as_keys, merged
 from tidewise.train.embedding.wire import HaltedError, Op, receive, send
 
@@ -52,6 +53,7 @@ class ShardClient:
         self.dim, self._clock = contact.dim, 0
         self._staleness = 0 if worker is None else contact.staleness
         self._cache: deque[Cached] = deque(maxlen=min(self._staleness or 0, CACHED_PULLS))
+        self._mapped = MappedTables() if worker is not None and self._staleness == 0 else None
         self._background = ThreadPoolExecutor(1)  # one thread, so that requests keep their order
         self._pushing: Future[None] | None = None
         self._prefetched: tuple[Array, int, Future[Array]] | None = None
@@ -84,7 +86,8 @@ class ShardClient:
         if early and early[1] >= self._clock and np.array_equal(early[0], keys):
             return early[2].result()
         self._settle()
-        return self._fetch(Op.PULL, keys, self._clock)
+        rows = self._read_in_place(keys)
+        return self._fetch(Op.PULL, keys, self._clock) if rows is None else rows
 
     def peek(self, ids: ArrayLike) -> Array:
         self._settle()
@@ -136,6 +139,17 @@ class ShardClient:
     def _save_changes(self, folder: str | PathLike[str], everything: bool = False) -> None:
         self._call("_save_changes", str(Path(folder).absolute()), everything)
         mirror.collect(Path(folder))
+
+    def _read_in_place(self, keys: Array) -> Array | None:
+        """None unless every shard shares its table, and none of them changed it meanwhile."""
+        if self._mapped is None:
+            return None
+        if all(layouts := [body.tobytes() for _, body in self._ask(Op.LAYOUT, 0, [b""] * len(self._links))]):
+            with suppress(OSError):
+                rows = self._mapped.read(layouts, keys.ravel())
+                return None if rows is None else rows.reshape(*keys.shape, self.dim)
+        self._mapped = None
+        return None
 
     def _fetch(self, op: Op, ids: Array, clock: int, early: int = 0) -> Array:
         keys, places = index.distinct(ids.ravel())
@@ -190,4 +204,5 @@ class ShardClient:
             with suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
             link.close()
+        self._mapped = None
         self._background.shutdown(cancel_futures=True)

@@ -21,12 +21,22 @@ HELLO_S, HELLO_BYTES = 10.0, 256
 
 
 class Shard:
-    """It needs no Ray: under `torchrun` each worker holds one."""
+    """It needs no Ray: under `torchrun` each worker holds one.
+
+    A `shared` table suits workers in `sync` mode, on its machine, that push every ID that they pull.
+    """
 
     def __init__(
-        self, options: dict[str, Any], shard: int, shards: int, workers: int, staleness: int | None, secret: str
+        self,
+        options: dict[str, Any],
+        shard: int,
+        shards: int,
+        workers: int,
+        staleness: int | None,
+        secret: str,
+        shared: bool = False,
     ) -> None:
-        self._store, self._secret = LocalStore(options, shard, shards), secret.encode()
+        self._store, self._secret = LocalStore(options, shard, shards, shared), secret.encode()
         self._clocks, self._failure = Clocks(workers, staleness, self._apply), ""
 
     def listen(self, host: str) -> tuple[str, int]:
@@ -77,7 +87,7 @@ class Shard:
             return clocks.push(worker, body[: 8 * number].view(np.int64), gradients)
         if op == Op.SUM:
             return send(link, Op.DONE, 0, clocks.sum(worker, body.view(np.float64)))
-        if op == Op.PULL and clocks.halts(worker, number):
+        if op in (Op.PULL, Op.LAYOUT) and clocks.halts(worker, number):
             return send(link, Op.HALTED)
         behind = clocks.wait(worker, number)
         reply: Array | bytes
@@ -87,6 +97,8 @@ class Shard:
                 raise ValueError(failure)
             if op == Op.CALL:
                 reply = json.dumps(self._call(*json.loads(body.tobytes()))).encode()
+            elif op == Op.LAYOUT:
+                reply = self._store.layout()
             else:
                 reply = (self._store.pull if op == Op.PULL else self._store.peek)(body.view(np.int64))
         except (ValueError, OSError, MemoryError) as error:

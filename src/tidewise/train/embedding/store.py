@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from tidewise.contracts.arrays import Array
 from tidewise.contracts.checkpoint import table_file, table_files
 from tidewise.contracts.stores import mirror
+from tidewise.train.embedding.sharing import CAN_SHARE, SharedTable
 from tidewise.train.embedding.table import Table
 
 
@@ -27,14 +28,19 @@ class EmbeddingStore(Protocol):
 class LocalStore:
     """One shard's table, with its part in the folders that all shards write together."""
 
-    def __init__(self, options: dict[str, Any], shard: int = 0, shards: int = 1) -> None:
+    def __init__(self, options: dict[str, Any], shard: int = 0, shards: int = 1, shared: bool = False) -> None:
         if options.get("max_bytes"):
             options = {**options, "max_bytes": options["max_bytes"] // shards}
-        self.table, self._shard, self._shards = Table(**options), shard, shards
+        self.table = SharedTable(**options) if shared and CAN_SHARE else Table(**options)
+        self._shard, self._shards = shard, shards
         self.dim, self.pull, self.peek, self.push = self.table.dim, self.table.pull, self.table.peek, self.table.push
 
     def file_in(self, folder: Path) -> Path:
         return folder / table_file(self._shard)
+
+    def layout(self) -> bytes:
+        """Empty unless the table is shared."""
+        return self.table.layout() if isinstance(self.table, SharedTable) else b""
 
     def prefetch(self, ids: ArrayLike) -> None:
         """There is no delay to hide."""

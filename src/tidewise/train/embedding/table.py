@@ -87,7 +87,7 @@ class Table:
             spare = SLOT_BYTES * index.slots_for(0)
             _check(Real, math.ceil(each + spare), 2**62, max_bytes=max_bytes)
             self._most = min(int((max_bytes - spare) / each), MAX_ROWS)
-        self._slots = np.zeros((index.slots_for(0), 2), np.int64)
+        self._slots = self._empty_slots(index.slots_for(0))
         self._count = self._used = self._clock = self._sightings = 0
         self._free = np.zeros(0, np.int64)
         self._evicted: list[Array] | None = None  # kept only once someone has asked for changes
@@ -261,7 +261,7 @@ class Table:
         count = self._count + len(keys)
         if index.slots_for(count) > len(self._slots):
             size = min(max(index.slots_for(count), int(GROWTH * len(self._slots))), index.slots_for(self._most))
-            slots = np.zeros((size, 2), np.int64)
+            slots = self._empty_slots(size)
             index.rehash(self._slots, slots)
             self._slots = slots
         fresh = max(len(keys) - len(self._free), 0)
@@ -271,6 +271,9 @@ class Table:
         self._free, self._used, self._count = self._free[len(keys) :], self._used + fresh, count
         index.insert(self._slots, keys, places + (self._clock << CLOCK_SHIFT | CHANGED | 1))
         return places
+
+    def _empty_slots(self, count: int) -> Array:
+        return np.zeros((count, 2), np.int64)
 
     def _evict(self, needed: int) -> None:
         entries = self._slots[:, 1]

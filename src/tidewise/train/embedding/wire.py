@@ -22,6 +22,7 @@ class Op(IntEnum):
     REFUSED = 6  # body: why
     SUM = 7  # body: float64 numbers. The reply comes once every worker has sent its own, and has the sums
     HALTED = 8  # the reply to a pull for a step that this generation of workers is not to take
+    LAYOUT = 9  # in place of a pull. The reply comes when that would, and says where a shared table lies
 
 
 class HaltedError(Exception):

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tidewise._errors import InputError
+from tidewise.contracts.addresses import is_loopback
 from tidewise.contracts.arrays import read_arrays
 from tidewise.contracts.checkpoint import DENSE, FOLDER, Checkpoint, checkpoints
 from tidewise.contracts.model import Bundle
@@ -142,7 +143,8 @@ def _with_a_shard(group: Group, job: Job, start: Start) -> Path | None:
     settings, staleness = settings_of(start.checkpoint.settings), staleness_of(job.mode, job.staleness)
     secret = group.gather(secrets.token_hex(16))[0]
     start = start._replace(checkpoint=group.gather(start.checkpoint)[0])  # all take the first machine's precision
-    with closing(Shard(settings.table(), group.rank, group.size, group.size, staleness, secret)) as shard:
+    shared = staleness == 0 and is_loopback(master_address())
+    with closing(Shard(settings.table(), group.rank, group.size, group.size, staleness, secret, shared)) as shard:
         addresses = group.gather(shard.listen(own_address(master_address())))
         client = ShardClient(Contact(addresses, secret, settings.dim, group.size, staleness), group.rank)
         last = Trainer(job, start, group, client).run()

@@ -16,10 +16,16 @@ from tidewise.train.embedding.store import LocalStore
 
 class ShardTask(Shard):
     def __init__(
-        self, options: dict[str, Any], shard: int, shards: int, secret: str, trust_network: bool = False
+        self,
+        options: dict[str, Any],
+        shard: int,
+        shards: int,
+        secret: str,
+        trust_network: bool = False,
+        shared: bool = False,
     ) -> None:
-        super().__init__(options, shard, shards, 0, 0, secret)
-        self._made, self._steps, self._trust_network = (options, shard, shards), 0, trust_network
+        super().__init__(options, shard, shards, 0, 0, secret, shared)
+        self._made, self._steps, self._trust_network = (options, shard, shards, shared), 0, trust_network
         self._fencing, self._open = threading.Lock(), False
         self._clocks.fence()
 

@@ -20,6 +20,7 @@ from tidewise.features import index
 from tidewise.train.distributed.cluster import node_address
 from tidewise.train.distributed.group import Group
 from tidewise.train.embedding.client import Contact
+from tidewise.train.embedding.sharing import MappedTables
 from tidewise.train.embedding.store import LocalStore
 from tidewise.train.embedding.wire import HaltedError
 from tidewise.train.job import Job, Start
@@ -60,12 +61,15 @@ class WorkerTask:
 
     def prepare(self) -> None:
         """Rehearse a step, so that libraries and kernels load while the others are still learning."""
-        store = LocalStore({**settings_of(self._first.settings).table(), "max_bytes": None})
+        store = LocalStore({**settings_of(self._first.settings).table(), "max_bytes": None}, shared=True)
         job = replace(self._job, follow=True, threads=1)  # which writes no checkpoint
         trainer = Trainer(job, Start(self._first, None), Group(), store)
         blocks = filter(None, trainer.loader.log(job.data).blocks())
         trainer.learn(islice(trainer.loader.steps_in(next(blocks), trainer.position), 1))
         index.find(index.index_of(keys := np.arange(2)), index.shard_of(keys, 2))
+        if layout := store.layout():
+            with suppress(OSError):
+                MappedTables().read([layout], keys)
         if trainer.learner.state():
             import_module("torch.distributed")
 
