@@ -26,7 +26,7 @@ agent.shadow
 agent.shadow search --data {data}
 agent.upsets
 agent.chain --seconds 35
-agent.simulated {data}
+agent.simulated {data} --seeds 20
 fleet.harvest --seconds 12
 fleet.evictions
 controller.reaction
@@ -38,7 +38,7 @@ controller.faults disk --small {small}
 controller.faults standby --database {database} --seeds 3
 controller.rollouts --seeds 5
 controller.revenue
-controller.planted
+controller.planted --seeds 10 --first-seed 200
 controller.alerts {data} --seed 1
 robustness.bad_days limits
 robustness.bad_days sizes
@@ -68,7 +68,7 @@ models.boosting {data}
 models.ranking {data}
 models.graphs {data}
 models.federation {data} --seeds 2
-models.tuning {data}
+models.tuning {data} --seeds 0 1 2
 models.tuning {data} --model gbdt --seeds 0
 models.mesh
 fleet.deadlines {data} all
