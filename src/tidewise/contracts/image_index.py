@@ -13,13 +13,14 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
+from tidewise.contracts.sqlite_format import SqliteFormat
 
-APPLICATION, VERSION = int.from_bytes(b"TWii"), 1  # in the SQLite file's header
 TABLES = (
     "create table files (name blob primary key, stamp text not null, sha256 text not null) without rowid",
     "create table models (model text primary key, turn integer not null)",
     "create table descriptors (model text, sha256 text, descriptor blob not null, primary key (model, sha256))",
 )
+FORMAT = SqliteFormat(b"TWii", 1, TABLES)
 FLOATS = np.dtype("<f4")
 KEPT_MODELS = 2  # so that trying another model does not cost the first one's descriptors
 WAIT_S = 60  # for another process's transaction
@@ -104,16 +105,9 @@ class ImageIndex:
             empty = self._is_empty()
         with self._transaction("immediate" if empty else ""):
             if self._is_empty():  # still, now that no other process can write
-                for statement in (
-                    f"pragma application_id = {APPLICATION}",
-                    f"pragma user_version = {VERSION}",
-                    *TABLES,
-                ):
-                    self._store.execute(statement)
-            if self._store.execute("pragma application_id").fetchone()[0] != APPLICATION:
+                FORMAT.create(self._store)
+            if not FORMAT.is_that_of(self._store, self.file, IndexFileError):
                 raise IndexFileError(f"{self.file} is not an image index; name another file with --index")
-            if (version := self._store.execute("pragma user_version").fetchone()[0]) != VERSION:
-                raise IndexFileError(f"{self.file} has format version {version}; upgrade Tidewise to open it")
 
     def _is_empty(self) -> bool:
         # SQLite itself takes a file of one byte for an empty one.

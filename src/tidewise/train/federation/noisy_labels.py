@@ -15,10 +15,15 @@ import numpy as np
 
 from tidewise._errors import InputError
 from tidewise.contracts.arrays import Array
+from tidewise.contracts.sqlite_format import SqliteFormat
 from tidewise.contracts.target import Label
 
 LEAST_EPSILON, MOST_EPSILON = 0.1, 4.0  # at 4, one label in 56 is flipped
-APPLICATION, VERSION = int.from_bytes(b"TWnl"), 1  # in the SQLite file's header
+TABLES = (
+    "create table labels (id integer primary key, label integer not null)",
+    "create table drawn (label text not null, epsilon real not null)",
+)
+FORMAT = SqliteFormat(b"TWnl", 1, TABLES)
 
 
 def flip_chance(epsilon: float) -> float:
@@ -78,15 +83,10 @@ class NoisyLabels:
 
     def _prepare(self, store: sqlite3.Connection, label: str) -> None:
         if not store.execute("select 1 from sqlite_master").fetchone():
-            store.execute(f"pragma application_id = {APPLICATION}")
-            store.execute(f"pragma user_version = {VERSION}")
-            store.execute("create table labels (id integer primary key, label integer not null)")
-            store.execute("create table drawn (label text not null, epsilon real not null)")
+            FORMAT.create(store)
             store.execute("insert into drawn values (?, ?)", (label, self.epsilon))
-        if store.execute("pragma application_id").fetchone()[0] != APPLICATION:
+        if not FORMAT.is_that_of(store, self.file):
             raise sqlite3.DatabaseError("it holds other data")
-        if (version := store.execute("pragma user_version").fetchone()[0]) != VERSION:
-            raise InputError(f"{self.file} has format version {version}; upgrade Tidewise to open it")
         if (before := store.execute("select label, epsilon from drawn").fetchone()) != (label, self.epsilon):
             raise InputError(
                 f"{self.file} holds noisy labels of {before[0]} at --epsilon {before[1]:g}, and this run is of {label} "
