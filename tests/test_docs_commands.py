@@ -11,7 +11,7 @@ from tests.test_docs import ROOT, commands
 from tests.train.logs import clicks, graded
 
 NEED_MORE = ("--follow", "--workers", "--mesh", "--address", "serve", "mine.json")
-"""Commands that never end, start many processes or need an edit by the reader. Their parts' own tests run them."""
+"""Commands that never end, start many processes or need an edit by the reader. Other tests run them."""
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +60,7 @@ def files(tmp_path_factory):
         ("models", "scores.csv"),
         ("graphs", "vectors.csv"),
         ("recommender", "slates.csv"),
+        ("simulate", "chain.html"),
     ],
 )
 def test_a_pages_commands_run_in_turn(tidewise, files, tmp_path, monkeypatch, page, written):
