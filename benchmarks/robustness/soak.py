@@ -2,7 +2,7 @@
 
 Two replicas serve waves of traffic under a controller, while training jobs under `harvest` keep bringing new models
 and a writer keeps changing the policy. One replica is never killed, and the controller only in the first third, so
-that a leak would have time to show.
+that a leak would have time to show. A job that follows a killed one is spared, or none would bring its model.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -80,15 +81,15 @@ class Soak:
         for each in (self.controller, self.witness, self.victim):
             each.start()
             each.wait_until_up()
-        weeks, protected = itertools.count(44), Server(self.witness.url, self.witness.process.pid)
+        self.week, self.spared, protected = 44, False, Server(self.witness.url, self.witness.process.pid)
         self.job = Supervised(
             stack,
             lambda: live.harvesting(
-                protected, training.command(journey.export(journey.data_folder(), folder, next(weeks)), self.served)
+                protected, training.command(journey.export(journey.data_folder(), folder, self.week), self.served)
             ),
             variables,
         )
-        headers = {"authorization": f"Bearer {TOKEN}"}
+        headers = {"authorization": f"Bearer {TOKEN}", "if-match": "*"}
         self.api = httpx.Client(base_url=f"{self.controller.url}/api/v1/", headers=headers, trust_env=False)
 
     def train(self):
@@ -98,13 +99,15 @@ class Soak:
                 pass
             ending = {None: "cut short at the end", 0: "finished", -9: "killed", 137: "killed"}
             self.counts[f"training jobs {ending.get(self.job.process.poll(), 'FAILED')}"] += 1
-            self.done.wait(REST_S if self.job.process.poll() == 0 else 3)
+            self.spared = self.job.process.poll() != 0
+            self.week += not self.spared
+            self.done.wait(3 if self.spared else REST_S)
 
     def kill(self):
         chance = random.Random(0)
         while not self.done.wait(chance.expovariate(1 / KILL_EVERY_S)):
             early = self.end_s - time.monotonic() > self.length_s * 2 / 3
-            name = chance.choice(["victim"] * 4 + ["job", "harvest"] + ["controller"] * 6 * early)
+            name = chance.choice(["victim"] * 4 + ["job", "harvest"] * (not self.spared) + ["controller"] * 6 * early)
             process = getattr(self, "job" if name == "harvest" else name).process
             with suppress(psutil.Error, IndexError):
                 whole = psutil.Process(process.pid)
@@ -119,7 +122,7 @@ class Soak:
         for turn in itertools.count():
             if self.done.wait(2):
                 return
-            with suppress(httpx.HTTPError):
+            with suppress(httpx.TransportError):
                 response = self.api.put("policies/ranker", json={"target_ms": 100 + turn % 7}).raise_for_status()
                 self.written[response.json()["version"]] = 100 + turn % 7
 
@@ -174,6 +177,8 @@ def main():
     later = np.array(soak.memory[len(soak.memory) // 2 :])
     for name, slope in zip(("replica", "controller"), np.polyfit(range(len(later)), later, 1)[0], strict=True):
         print(f"Over the second half, the {name} grew {slope:+.2f} MB a minute")
+    if not soak.counts["swaps seen"]:
+        sys.exit("No new model was swapped in. Harvested jobs need idle cores")
 
 
 if __name__ == "__main__":
