@@ -52,6 +52,7 @@ training.speed lr
 training.speed deepfm
 training.scale
 training.speed workers
+training.speed sharing
 training.towers --rows 150000
 training.preemption --upsets 25
 training.preemption --upsets 25 --model lr --seed 1

@@ -101,9 +101,19 @@ def workers(folder, _, __, labels, models=3):
             )
 
 
+def sharing(folder, __, ___, labels):
+    """Two workers that read the table in place, and over sockets. Their private Ray is on loopback either way."""
+    flags = "--workers", 2, "--threads", 1, "--holdout", 0, *FLOAT32
+    for _ in range(ROUNDS):
+        rates = [
+            ours("deepfm", folder, labels, *flags, *more)[1]["rows_per_second"] for more in ((), ["--trust-network"])
+        ]
+        print("Shared memory {:,.0f} rows/s, sockets {:,.0f}".format(*rates), flush=True)
+
+
 def main():
     parts = {"lr": (lr, 5_000_000), "deepfm": (deepfm, 2_000_000), "workers": (workers, 600_000)}
-    parts["heavy"] = partial(workers, models=1), 1
+    parts |= {"heavy": (partial(workers, models=1), 1), "sharing": (sharing, 2_000_000)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--rows", type=int)
