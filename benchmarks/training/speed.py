@@ -101,7 +101,7 @@ def workers(folder, _, __, labels, models=3):
             )
 
 
-def sharing(folder, __, ___, labels):
+def sharing(folder, _, __, labels):
     """Two workers that read the table in place, and over sockets. Their private Ray is on loopback either way."""
     flags = "--workers", 2, "--threads", 1, "--holdout", 0, *FLOAT32
     for _ in range(ROUNDS):
