@@ -18,7 +18,7 @@ agent.simulated_back_ends
 agent.budgets
 agent.revenue
 agent.demo_surge
-agent.demo_surge --cases 20x --calm 113
+agent.demo_surge --cases 20 --calm 113
 agent.demo_surge --cases trace --trace {data}/traffic/azure_llm_2023_code.csv
 agent.routing {data}
 agent.search {data}
