@@ -81,7 +81,8 @@ class Process:
         self.url = f"http{'s' * ('--tls-cert' in flags)}://127.0.0.1:{self.port}"
         self.api = httpx.Client(base_url=f"{self.url}/api/v1/", headers=OPERATOR, verify=verify, timeout=30)
         self.log = Path(folder).with_name(f"{self.port}.log")
-        command = [sys.executable, "-m", "tidewise", "controller", "--data", folder, "--port", self.port, *flags]
+        python = sys.executable, "-X", "faulthandler"  # so that a crash in a driver shows in the log
+        command = [*python, "-m", "tidewise", "controller", "--data", folder, "--port", self.port, *flags]
         with self.log.open("a") as errors:
             self.process = subprocess.Popen(list(map(str, command)), stderr=errors, **options)
         try:

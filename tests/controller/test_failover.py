@@ -82,6 +82,10 @@ def test_a_leader_hangs_in_a_save_while_an_alert_fires(start, new_database, unti
         assert [(each["id"], each["ended"]) for each in rolled_back(second)] == [(alert["id"], None)]
 
         first.process.send_signal(signal.SIGCONT)
+        assert not isinstance(saving.exception(), httpx.RemoteProtocolError), (
+            first.process.poll(),
+            first.log.read_text(),
+        )
         with suppress(httpx.TimeoutException):
             assert saving.result().status_code == 503
         until(lambda: first.health() == 503)
