@@ -81,6 +81,11 @@ class Job:
         return 0.0 if self.follow or self.validation else self.holdout
 
     @property
+    def shares_table(self) -> bool:
+        """On Ray: its workers read the shards' memory. Without `trust_network` a job stays on one machine."""
+        return self.mode == "sync" and not self.trust_network
+
+    @property
     def header(self) -> Header | None:
         """For files that have none."""
         if self.columns is not None:

@@ -121,8 +121,9 @@ class Roster:
                 node = self._choose(nodes, [*filter(None, self.shards), *self.successors.values()])
                 arguments = settings_of(self._first.settings).table(), place, len(self.shards), self.secret
                 free = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
-                shared = self.job.mode == "sync" and not self.job.trust_network  # which keeps a job on one machine
-                self.successors[place] = self._start(node, free, ShardTask, *arguments, self.job.trust_network, shared)
+                self.successors[place] = self._start(
+                    node, free, ShardTask, *arguments, self.job.trust_network, self.job.shares_table
+                )
 
     def _choose(self, nodes: list[str], alike: Iterable[Task]) -> str | None:
         """None leaves it to Ray, which knows what else runs on the cluster."""

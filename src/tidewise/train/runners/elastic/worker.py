@@ -61,7 +61,8 @@ class WorkerTask:
 
     def prepare(self) -> None:
         """Rehearse a step, so that libraries and kernels load while the others are still learning."""
-        store = LocalStore({**settings_of(self._first.settings).table(), "max_bytes": None}, shared=True)
+        options = {**settings_of(self._first.settings).table(), "max_bytes": None}
+        store = LocalStore(options, shared=self._job.shares_table)
         job = replace(self._job, follow=True, threads=1)  # which writes no checkpoint
         trainer = Trainer(job, Start(self._first, None), Group(), store)
         blocks = filter(None, trainer.loader.log(job.data).blocks())
