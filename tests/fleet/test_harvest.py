@@ -211,6 +211,26 @@ def test_a_job_under_a_shell_is_told_once(service, script, said):
         assert harvest.stdout.read() == said
 
 
+SLOW_DEATH = """
+import psutil
+from tidewise.cli import main
+exe, send, told = psutil.Process.exe, psutil.Process.send_signal, set()
+psutil.Process.send_signal = lambda each, number: (number == 15 and told.add(each), send(each, number))
+psutil.Process.exe = lambda each: "" if each in told and each.name() == each.parent().name() == "bash" else exe(each)
+main()
+"""
+
+
+def test_a_filter_outlasts_a_job_whose_shell_is_slow_to_die(service):
+    """A dying process has no program and still has its children, for long on a busy core. The subshell is kept so."""
+    script = f"trap true TERM; (trap true TERM; {shlex.join([sys.executable, '-c', SAVING.format(0.5)])}; true) | cat"
+    command = sys.executable, "-c", SLOW_DEATH, "harvest", "--protect", service.pid, "--", "bash", "-c", script
+    with process(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as harvest:
+        harvest.stdout.readline()
+        harvest.terminate()
+        assert harvest.stdout.read() == "saved\n"
+
+
 @pytest.mark.parametrize(
     ("holding", "limit_mb", "status"),
     [

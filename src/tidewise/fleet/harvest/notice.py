@@ -24,14 +24,16 @@ class Notice:
 
     def __init__(self) -> None:
         self._due = set(psutil.Process().children(recursive=True))
-        self.began_s, self._was_working = time.monotonic(), False
+        self._working: set[psutil.Process] = set()
+        self.began_s = time.monotonic()
 
     def give(self) -> None:
         """Call it again and again."""
-        programs = dict(_through_shells(psutil.Process()))
-        # A command whose shell has just died can be missed once, while it passes to its new parent.
-        is_working = bool(set(programs.values()) - SHELLS - FILTERS)
-        working, self._was_working = is_working or self._was_working, is_working
+        programs, worked = dict(_through_shells(psutil.Process())), self._working
+        # A command is out of sight for as long as its shell takes to die, so those seen before are asked directly.
+        self._working = {each for each, program in programs.items() if program not in SHELLS | FILTERS}
+        self._working.update(filter(_is_alive, worked))
+        working = worked or self._working  # a shell may be between two commands
         told = {each for each, program in programs.items() if not (working and program in FILTERS)} & self._due
         send(told, signal.SIGTERM)
         self._due -= told
@@ -54,6 +56,13 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
     for each in processes:
         with suppress(psutil.Error):  # psutil checks that the ID has not passed to another process
             each.send_signal(number)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _through_shells(parent: psutil.Process) -> Iterator[tuple[psutil.Process, str]]:
