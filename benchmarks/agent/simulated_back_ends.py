@@ -4,6 +4,7 @@ import argparse
 
 import numpy as np
 
+from testbed import model_server
 from testbed.back_ends import Batches, Cores, play
 from testbed.workload import TIERS
 from tidewise.lab.simulation.slots import Slots
@@ -19,6 +20,18 @@ CASES = {
 }
 
 
+def streams(calm_s, **options):
+    """The share on time, and the value as a share of the top tier's for all."""
+    figures = []
+    for seed in range(8):
+        steps = [(0.3, calm_s), (3, 20)][not calm_s :]
+        surge = model_server.play_streams(25, steps, seed, **options).between(calm_s)
+        on_time = surge.on_time(model_server.TARGET_MS)
+        gains = np.take(model_server.GAINS, surge.tier) * on_time
+        figures.append((on_time.mean(), np.average(gains, weights=surge.value)))
+    return np.mean(figures, 0)
+
+
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
     for name, (kind, speed, replicas) in CASES.items():
@@ -28,6 +41,11 @@ def main():
             [(each.on_time().mean(), each.of_hindsight(costs_ms, 8000 * speed)) for each in surges], 0
         )
         print(f"{name:36} on time {on_time:.1%}, value {value:.2f}")
+    for calm_s in (0, 12, 300):
+        fixed = max((streams(calm_s, fixed=tokens) for tokens in model_server.TOKENS), key=lambda each: each[1])
+        rows = {"concurrency=4": streams(calm_s, concurrency=4), "unstated": streams(calm_s), "best fixed tier": fixed}
+        for name, (on_time, value) in rows.items():
+            print(f"Streams after {calm_s:3} s, {name:15} on time {on_time:.1%}, value {value:.2f}")
 
 
 if __name__ == "__main__":

@@ -5,12 +5,14 @@ import json
 import time
 
 import flask
+import numpy as np
 import pytest
 from django.http import StreamingHttpResponse
 from django.test import RequestFactory
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 
+from testbed.model_server import TARGET_MS, TOKENS, play_streams
 from tests.agent.hosts import configure_django, over_asgi, over_wsgi
 from tests.agent.probes import metric
 from tests.agent.test_contract import outcomes
@@ -187,3 +189,24 @@ def test_the_short_streams_of_a_low_tier_do_not_make_it_forget_the_long_ones(new
     agent._module.floor.price = 1e9
     assert [len(get().text) for _ in range(100)].count(1) > 90
     assert streams is not None and knob.meter.streams is streams
+
+
+either_way = pytest.mark.parametrize("inside", [False, True], ids=["around", "inside"])
+
+
+@either_way
+def test_a_process_that_starts_in_a_surge_of_streams_leaves_slots_free(inside):
+    played = [play_streams(25, [(3, 20)], seed, inside, concurrency=4) for seed in range(4)]
+    assert np.mean([each.on_time(TARGET_MS).mean() for each in played]) > 0.8
+    assert all(each.between(10).tier.max() > 0 for each in played)
+
+
+@either_way
+def test_it_recovers_without_being_told_the_slots(inside):
+    played = [play_streams(30, [(2.5, 60)], seed, inside).between(30) for seed in range(4)]
+    assert np.mean([each.on_time(TARGET_MS).mean() for each in played]) > 0.7
+
+
+@either_way
+def test_first_streams_that_do_not_wait_get_the_top_tier(inside):
+    assert set(play_streams(5, [(1, 10)], 0, inside).tier) == {len(TOKENS) - 1}

@@ -149,6 +149,8 @@ class Choice(TrackedBlock, Generic[Tier]):
 
     def note_first_chunk(self, now_ms: float) -> None:
         meter, request = self.knob.meter, self.request
+        if start := meter.slow_start:
+            start.note_first_chunk(self)
         if request is None or (self._left_ms is not None and not self._lasting):
             return
         try:
@@ -165,9 +167,14 @@ class Choice(TrackedBlock, Generic[Tier]):
 
     def outlast(self, streamed: bool, failed: bool) -> None:
         meter = self.knob.meter
-        if not (streamed or meter.stream_share):
-            return
-        now_ms = self.module.clock_ms()
+        meter.replies += 1
+        if streamed or meter.stream_share:
+            self._end_stream(streamed, failed)
+        if meter.slow_start:
+            meter.note_end(self)
+
+    def _end_stream(self, streamed: bool, failed: bool) -> None:
+        meter, now_ms = self.knob.meter, self.module.clock_ms()
         head_ms = self._first_ms or self._left_ms or now_ms
         if self._lasting:
             self._lasting, self.failed = False, self._tracked and (self.failed or failed)

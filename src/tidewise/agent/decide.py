@@ -87,6 +87,8 @@ def _other_limits(module: Module, knob: KnobState, request: Request | None, bloc
     meter, load = knob.meter, module.load
     if meter.streams and meter.back_end and meter.known:
         limits = [*limits, (meter.back_end.tiers_leaving_room(block.size), "deadline")]
+    if (start := meter.slow_start) and start.full(block.began_ms, module.pace_ms):
+        limits = [*limits, (1, "deadline")]
     if not (request and module.whole_ms and meter.streams):
         return limits
     left_ms = (1 - MARGIN) * module.whole_ms - request.queued_ms - (block.began_ms - request.started_ms)

@@ -51,6 +51,8 @@ class TrackedBlock(Block):
             request.open[self] = ahead_ms
         if back_end := meter.back_end:
             back_end.send(self, self.began_ms, self.size, self.tier, self.knob.low, self.top)
+            if request and (start := meter.slow_start):
+                start.send(self, self.began_ms)
             self._outer = module.remote_choice.get()
             module.remote_choice.set(self)
             return

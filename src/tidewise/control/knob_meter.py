@@ -11,6 +11,7 @@ from tidewise.control.decision import Curve, Reason
 from tidewise.control.groups import Group, Groups
 from tidewise.control.health import Health
 from tidewise.control.plan import Remainder
+from tidewise.control.slow_start import SlowStart
 from tidewise.control.streams import Streams
 from tidewise.control.waits import Waits
 from tidewise.control.work import Timing, WorkProfile
@@ -56,7 +57,7 @@ class KnobMeter:
         self.prior_ms, self._concurrency = prior_ms, concurrency
         self.streams: Streams | None = None
         """While its blocks last as long as a streamed reply."""
-        self.stream_share = 0.0
+        self.stream_share, self.replies = 0.0, 0
         self._start_learning()
         self.reset()
 
@@ -76,7 +77,7 @@ class KnobMeter:
 
     def note_reply(self, streamed: bool) -> None:
         """Of a request whose last block was this knob's. When the kind of reply changes, so does what a block is."""
-        weight = max(1 / (sum(self.served) + sum(self.shadowed) or 1), STREAM_WEIGHT)
+        weight = max(1 / self.replies, STREAM_WEIGHT)
         self.stream_share += (streamed - self.stream_share) * weight
         if self.stream_share < SELDOM_STREAMS:
             self.stream_share = 0.0
@@ -85,10 +86,22 @@ class KnobMeter:
             self.untimed[:] = [0] * len(self._free)
             self._start_learning()
 
+    def note_end(self, block: Block) -> None:
+        """Of its request, during the slow start."""
+        if start := self.slow_start:
+            start.release(block)
+            if self._measured and (self.streams or not start.streaming):
+                self.slow_start = None
+
+    @property
+    def _measured(self) -> bool:
+        return self.known and self.replies > 0 and (self.streams is None or self.streams.lengths.known)
+
     def reset(self) -> None:
         """Drop what belongs to one process. What tiers cost is as true after a fork."""
         self.open: dict[Block, float] = {}  # with the expected cost of each
         self.waits = Waits()
+        self.slow_start = SlowStart(self._concurrency) if self.remote and not self._measured else None
         if self.back_end:
             self.back_end.reset()
         self.health = Health(len(self._free), *(REMOTE_TOLERANCE if self.remote else LOCAL_TOLERANCE))
