@@ -1,12 +1,13 @@
 import re
 from datetime import date
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tidewise.lab.report import Grid, Provenance, aligned, figure_text
+from tidewise.lab.report import Grid, Provenance, aligned, chart, figure_text
 from tidewise.lab.run import Run
 from tidewise.lab.run_report import write_run_report
 
@@ -62,3 +63,18 @@ def test_the_chart_of_traffic_has_a_line_for_each_outcome_that_occurred(tmp_path
         "Failed",
     ]
     assert "From &lt;b&gt;." in page
+
+
+@pytest.mark.parametrize("name", ["Fixed", "100,50,large, or 100,50,small above 24 in flight", "long " * 30])
+@pytest.mark.parametrize("count", [5, 8])
+def test_a_legends_names_stand_apart_and_inside_the_chart(chromium, name, count):
+    drawn = chart({f"{place} {name}": [(0, 0), (1, place)] for place in range(count)}, "x", "y", height=240)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page.set_content(drawn)
+        measure = "all => all.map(each => each.getBoundingClientRect().toJSON())"
+        frame, *names = page.eval_on_selector_all("svg, .legend text", measure)
+    assert len(names) == count
+    assert all(each["right"] <= frame["right"] and each["bottom"] <= frame["bottom"] for each in names)
+    for one, other in combinations(sorted(names, key=lambda each: each["left"]), 2):
+        assert one["right"] <= other["left"] or abs(one["top"] - other["top"]) > 10

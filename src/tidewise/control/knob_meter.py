@@ -58,6 +58,7 @@ class KnobMeter:
         self.streams: Streams | None = None
         """While its blocks last as long as a streamed reply."""
         self.stream_share, self.replies = 0.0, 0
+        self.slow_start: SlowStart | None = None
         self._start_learning()
         self.reset()
 

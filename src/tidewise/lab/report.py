@@ -18,6 +18,7 @@ from tidewise.contracts.durable import replacing
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#333333", "#56b4e9", "#a0a0a0")
 
 LARGEST, MOST_DECIMALS = 1e15, 8  # past these, a figure has an exponent
+LONGEST_LEGEND, LEGEND_ROW = 60, 104  # in characters
 
 Points = Sequence[tuple[float, float | None]]
 
@@ -66,6 +67,7 @@ def chart(
     y_title: str,
     dots: Mapping[str, Sequence[tuple[float, float, str]]] | None = None,
     dashed: str = "",
+    height: int = 300,
     **options: Any,
 ) -> Markup:
     """A line breaks where a point is None. A dot is (x, y, label). `dashed` names a line; `options` are pygal's."""
@@ -86,16 +88,21 @@ def chart(
         opacity=1,
         value_colors=("#111",) * len(COLOURS),
     )
-    defaults = {"width": 960, "height": 300, "max_scale": 8, "min_scale": 3, "include_x_axis": True}
+    names = [*lines, *(dots or ())]
+    longest = min(max(map(len, names), default=0), LONGEST_LEGEND)
+    columns = min(4, len(names) or 1, LEGEND_ROW // (longest + 4))
+    more_rows = max(len(names) - 1, 0) // columns
+    defaults = {"width": 960, "max_scale": 8, "min_scale": 3, "include_x_axis": True}
     figure = pygal.XY(
         style=style,
         js=[],
+        height=height + 20 * more_rows,
         x_title=x_title,
         y_title=y_title,
         legend_at_bottom=True,
-        legend_at_bottom_columns=min(4, len(lines) + len(dots or ())),
-        margin_bottom=20 + 16 * ((len(lines) + len(dots or ()) - 1) // 4),  # pygal leaves a second row no room
-        truncate_legend=40,
+        legend_at_bottom_columns=columns,
+        margin_bottom=20 + 16 * bool(more_rows),  # pygal leaves a last, short row no room
+        truncate_legend=LONGEST_LEGEND,
         print_labels=True,
         value_formatter=figure_text,
         x_value_formatter=figure_text,
