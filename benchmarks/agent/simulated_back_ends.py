@@ -22,9 +22,8 @@ CASES = {
 
 def streams(calm_s, **options):
     """The share on time, and the value as a share of the top tier's for all."""
-    figures = []
+    figures, steps = [], [(0.3, calm_s), (3, 20)]
     for seed in range(8):
-        steps = [(0.3, calm_s), (3, 20)][not calm_s :]
         surge = model_server.play_streams(25, steps, seed, **options).between(calm_s)
         on_time = surge.on_time(model_server.TARGET_MS)
         gains = np.take(model_server.GAINS, surge.tier) * on_time

@@ -56,6 +56,7 @@ HOSTS = {
     "django": with_django,
 }
 everywhere = pytest.mark.parametrize("host", HOSTS.values(), ids=HOSTS)
+either_way = pytest.mark.parametrize("inside", [False, True], ids=["around", "inside"])
 
 
 class Model:
@@ -86,7 +87,7 @@ class Model:
 
 
 @everywhere
-@pytest.mark.parametrize("inside", [False, True], ids=["around", "inside"])
+@either_way
 @pytest.mark.parametrize(("first_ms", "outcome"), [(20, "on_time"), (1500, "late")])
 def test_a_stream_is_judged_by_its_first_chunk(new_agent, host, inside, first_ms, outcome):
     agent = new_agent(target_ms=1000)
@@ -95,7 +96,7 @@ def test_a_stream_is_judged_by_its_first_chunk(new_agent, host, inside, first_ms
 
 
 @everywhere
-@pytest.mark.parametrize("inside", [False, True], ids=["around", "inside"])
+@either_way
 @pytest.mark.parametrize(("whole_ms", "length"), [(None, 32), (2000, 8)])
 def test_a_choice_lasts_until_its_stream_ends_and_fits_the_target_for_that(new_agent, host, inside, whole_ms, length):
     agent = new_agent(target_ms=1000, whole_ms=whole_ms)
@@ -189,9 +190,6 @@ def test_the_short_streams_of_a_low_tier_do_not_make_it_forget_the_long_ones(new
     agent._module.floor.price = 1e9
     assert [len(get().text) for _ in range(100)].count(1) > 90
     assert streams is not None and knob.meter.streams is streams
-
-
-either_way = pytest.mark.parametrize("inside", [False, True], ids=["around", "inside"])
 
 
 @either_way

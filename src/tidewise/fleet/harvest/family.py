@@ -50,6 +50,13 @@ def processes(pids: list[int], known: list[psutil.Process]) -> list[psutil.Proce
     return [by_pid[pid] for pid in pids if pid in by_pid]
 
 
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def check_kernel() -> None:
     own = f"/proc/self/task/{os.getpid()}"
     for name, option in (("children", "CONFIG_PROC_CHILDREN"), ("schedstat", "CONFIG_SCHED_INFO")):

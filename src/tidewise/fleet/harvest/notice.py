@@ -32,7 +32,7 @@ class Notice:
         programs, worked = dict(_through_shells(psutil.Process())), self._working
         # A command is out of sight for as long as its shell takes to die, so those seen before are asked directly.
         self._working = {each for each, program in programs.items() if program not in SHELLS | FILTERS}
-        self._working.update(filter(_is_alive, worked))
+        self._working.update(filter(family.is_alive, worked))
         working = worked or self._working  # a shell may be between two commands
         told = {each for each, program in programs.items() if not (working and program in FILTERS)} & self._due
         send(told, signal.SIGTERM)
@@ -56,13 +56,6 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
     for each in processes:
         with suppress(psutil.Error):  # psutil checks that the ID has not passed to another process
             each.send_signal(number)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def _through_shells(parent: psutil.Process) -> Iterator[tuple[psutil.Process, str]]:

@@ -31,7 +31,7 @@ class Service:
     def survey(self) -> None:
         pid = self._process.pid
         try:
-            self.alive = self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
+            self.alive = family.is_alive(self._process)
             self.cores = os.sched_getaffinity(pid)
         except (psutil.Error, OSError):
             self.alive = False
