@@ -25,6 +25,7 @@ import httpx
 import numpy as np
 import psutil
 
+from testbed.rig import overwrite
 from tidewise.contracts.bundle import Manifest
 from tidewise.demo import journey, live, training
 from tidewise.lab.replay import replay
@@ -32,7 +33,8 @@ from tidewise.lab.schedule import from_steps
 from tidewise.lab.servers import Server, fetch, free_port
 
 TOKEN = "the-soaks-own-token"
-KILL_EVERY_S, REST_S = 30, 40  # on average; between training jobs
+KILL_EVERY_S = 30  # on average
+REST_S = 130  # between training jobs, so that the log's ten later weeks last the half hour
 
 
 class Supervised:
@@ -89,7 +91,7 @@ class Soak:
             ),
             variables,
         )
-        headers = {"authorization": f"Bearer {TOKEN}", "if-match": "*"}
+        headers = {"authorization": f"Bearer {TOKEN}"}
         self.api = httpx.Client(base_url=f"{self.controller.url}/api/v1/", headers=headers, trust_env=False)
 
     def train(self):
@@ -123,8 +125,9 @@ class Soak:
             if self.done.wait(2):
                 return
             with suppress(httpx.TransportError):
-                response = self.api.put("policies/ranker", json={"target_ms": 100 + turn % 7}).raise_for_status()
-                self.written[response.json()["version"]] = 100 + turn % 7
+                response = overwrite(self.api, "policies/ranker", {"target_ms": 100 + turn % 7})
+                if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:  # as it is while it starts
+                    self.written[response.raise_for_status().json()["version"]] = 100 + turn % 7
 
     def wave(self, seed, households, rate):
         """Every fourth request goes to the victim. Only the witness's are counted."""
@@ -142,7 +145,8 @@ class Soak:
         self.counts["bundles refused"] += bool(self.witness.wait_until_up()["refused"])
         with suppress(psutil.Error):
             self.memory.append((self.witness.megabytes(), self.controller.megabytes()))
-            print(f"minute {seed + 1}: replica {self.memory[-1][0]:.0f} MB, controller {self.memory[-1][1]:.0f} MB")
+            replica, controller = self.memory[-1]
+            print(f"minute {seed + 1}: week {weeks[-1]}, replica {replica:.0f} MB, controller {controller:.0f} MB")
 
     def lost(self):
         kept, page = {}, {"limit": 1000}
@@ -167,6 +171,8 @@ def main():
         try:
             for minute in range(options.minutes):
                 soak.wave(minute, households, options.rate)
+                if any(chore.done() for chore in chores):  # it has failed
+                    break
         finally:
             soak.done.set()
         for chore in chores:
