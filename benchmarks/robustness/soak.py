@@ -164,6 +164,8 @@ def main():
     parser.add_argument("--minutes", type=int, default=30)
     parser.add_argument("--rate", type=float, default=30, help="requests a second in the calm")
     options = parser.parse_args()
+    if options.minutes < 3:
+        parser.error("a trend in memory takes 3 minutes or more")
     households = [basket.household for basket in journey.later_baskets(journey.data_folder())]
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack, ThreadPoolExecutor() as pool:
         soak = Soak(stack, options.bundle.resolve(), Path(folder), options.minutes)
