@@ -65,11 +65,10 @@ def main():
             needed = revenue[:, column].mean()
             # Revenue is noisy along the frontier. Take the point past which it never falls short again.
             enough = np.minimum.accumulate(points[::-1, 2])[::-1] >= needed
-            scored, spent_ms, _ = points[enough.argmax()] if enough.any() else (np.nan,) * 3
-            print(
-                f"{name:21} for depth {depth}'s ${needed:.3f} a basket: {scored:4.0f} candidates,"
-                f" {1 - scored / depth:.0%} fewer; {1 - spent_ms / cpu_ms[:, column].mean():.0%} less CPU"
-            )
+            scored, spent_ms, _ = points[enough.argmax()]
+            candidates, cpu = scored / depth - 1, spent_ms / cpu_ms[:, column].mean() - 1
+            found = f"{scored:.0f} candidates, {candidates:+.0%}; CPU {cpu:+.0%}"
+            print(f"{name:21} for depth {depth}'s ${needed:.3f} a basket:", found if enough.any() else "no plan")
 
 
 if __name__ == "__main__":

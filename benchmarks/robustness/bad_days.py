@@ -127,7 +127,7 @@ INTERRUPTED = [
     "predict model clicks.csv --out scores.csv",
     "serve model --port 18000",
     "tune lr clicks.csv --out other",
-    "federate horizontal lr --parties 2 --out other --listen 127.0.0.1:18750",
+    "federate horizontal lr --parties 3 --out other --listen 127.0.0.1:18750",
     "images train text --out other",
     "fleet submit --wait -- sleep 100",
     "fleet simulate",
