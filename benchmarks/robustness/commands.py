@@ -37,6 +37,7 @@ def run(line, folder, limit_s, interrupt_s=None):
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as errors:
         variables = {**os.environ, "TMPDIR": scratch, "TIDEWISE_TOKEN": "a-token-of-our-own"}
         variables |= {"TIDEWISE_CONTROLLER": "", "TIDEWISE_FLEET": str(folder / "fleet")}
+        variables["TIDEWISE_FEDERATION_SECRET"] = "a-secret-that-only-these-parties-know"
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": errors, "process_group": 0}
         command = [sys.executable, "-m", "tidewise", *line.split()]
         process = subprocess.Popen(command, cwd=folder, env=variables, preexec_fn=cap, **options)
